@@ -1,0 +1,1 @@
+"""Models of the spec, the state, the plan and the status. Nothing here does I/O."""

@@ -1,0 +1,216 @@
+"""What the engine and a provider say to each other about machines."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from .base import Model
+from .resources import Port
+
+
+class Site(NamedTuple):
+    """The unit that is listed in one go. A provider with no regions uses the empty one."""
+
+    provider: str
+    region: str
+
+    def __str__(self) -> str:
+        return f"{self.provider}/{self.region}" if self.region else self.provider
+
+
+class Shape(Model):
+    """The size of one node. `None` is unknown."""
+
+    instance_type: str | None = None
+    cpus: float | None = None
+    memory: float | None = None
+    accelerators: str | None = None
+    """Such as `A100:8`."""
+    accelerator_memory: float | None = None
+    """GB for each accelerator."""
+
+
+class Offer(Shape):
+    """A way to get nodes: a shape, a place and a price."""
+
+    provider: str
+    region: str = ""
+    zone: str | None = None
+    use_spot: bool = False
+    price: float | None = None
+    """US dollars for one running node for an hour, without its disk."""
+    disk_price: float | None = None
+    """US dollars for one node's disk for an hour."""
+    stopped_price: float = 0.0
+    """What a stopped node still costs an hour, beside its disk."""
+    can_stop: bool = True
+    stop_erases: bool = False
+    """Whether a stop loses a disk, as it does with instance store."""
+    available: int | None = None
+    """How many more nodes there is room for, where the provider knows."""
+    note: str = ""
+    """Something that the plan should say about this offer."""
+    data: dict[str, Any] = Field(default_factory=dict)
+    choice: int = 0
+    """Which of the cluster's alternatives this meets."""
+
+    @property
+    def site(self) -> Site:
+        return Site(self.provider, self.region)
+
+    @property
+    def infra(self) -> str:
+        return "/".join(filter(None, [self.provider, self.region, self.zone]))
+
+
+class Power(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    STOPPED = "stopped"
+    TERMINATING = "terminating"
+    TERMINATED = "terminated"
+
+
+class Ownership(Model):
+    """What the `skyplan-*` tags say. A tag that is missing is empty."""
+
+    project: str = ""
+    cluster: str = ""
+    uid: str = ""
+    owner: str = ""
+    token: str = ""
+    """The create call that made the machine."""
+
+
+class Node(Model):
+    id: str
+    status: Power
+    ownership: Ownership = Field(default_factory=Ownership)
+    rank: int | None = None
+    ip: str | None = None
+    internal_ip: str | None = None
+    zone: str | None = None
+    shape: Shape = Field(default_factory=Shape)
+    use_spot: bool = False
+    disk_size: int | None = None
+    labels: dict[str, str] | None = None
+    """`None` where the provider does not report them."""
+    created_at: float | None = None
+    reason: str = ""
+    """Why it is pending, or why it ended."""
+    failure: Literal["capacity", "invalid"] | None = None
+    """Set when a pending node will not come up, so that the engine stops waiting and shows `reason`."""
+    boot: str | None = None
+    """Changes each time that the node starts, where the provider can tell."""
+    data: dict[str, Any] = Field(default_factory=dict)
+
+
+class Surroundings(Model):
+    """A cluster's resources other than its nodes, such as its security group."""
+
+    ownership: Ownership
+    ports: list[Port] | None = None
+    """Everything that is open from outside, SSH included. `None` where the provider does not report it."""
+    notes: dict[str, str] = Field(default_factory=dict)
+    """What must outlive the nodes: `parked`, and how the job ended."""
+
+
+class Disk(Model):
+    """A volume, as its provider sees it."""
+
+    id: str
+    ownership: Ownership = Field(default_factory=Ownership)
+    zone: str | None = None
+    size: int | None = None
+    attached_to: list[str] = Field(default_factory=list)
+    ready: bool = True
+    data: dict[str, Any] = Field(default_factory=dict)
+
+
+class Listing(Model):
+    """Everything at one site. A node that is neither here nor in `unknown` is absent."""
+
+    nodes: list[Node] = Field(default_factory=list)
+    surroundings: list[Surroundings] = Field(default_factory=list)
+    volumes: list[Disk] = Field(default_factory=list)
+    unknown: dict[str, str] = Field(default_factory=dict)
+    """The ids of known nodes, and the tokens of open creates, that could not be looked at, each with the reason."""
+    gaps: list[str] = Field(default_factory=list)
+    """Parts of the site that did not answer, and so may hold nodes that are not listed."""
+
+
+class Batch(Model):
+    """One create call, exactly. It is on disk before the call is made."""
+
+    token: str
+    ranks: list[int]
+    offer: Offer
+    launch: dict[str, Any] = Field(default_factory=dict)
+    """What the provider's `resolve` returned."""
+    at: float = 0
+    """When the call was last made."""
+
+
+class Allocation(Model):
+    """What a create returns. Nodes that are still queued are listed as pending, with their reason."""
+
+    nodes: list[Node]
+    id: str | None = None
+
+
+class Effect(StrEnum):
+    """What it takes to change one field of a request."""
+
+    RECORD = "record"
+    POWER = "power"
+    RESIZE = "resize"
+    PLACE = "place"
+    """Nothing while the present machines satisfy the request, and otherwise a replacement."""
+    RETYPE = "retype"
+    """Nothing while the present machines satisfy the request, and otherwise stop, change and start."""
+    GROW_DISK = "grow_disk"
+    PREPARE = "prepare"
+    RETAG = "retag"
+    ATTACH = "attach"
+    STEPS = "steps"
+    JOB = "job"
+    REPLACE = "replace"
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a provider can do, as data for the planner."""
+
+    honours: frozenset[str] = frozenset()
+    """The provider-dependent keys that it carries out, such as `resources.use_spot`. Others are refused."""
+    ignores: Mapping[str, str] = field(default_factory=dict)
+    """Keys that mean nothing here, each with the reason. They give a warning."""
+    effects: Mapping[str, Effect] = field(default_factory=dict)
+    """Rows that replace the planner's defaults."""
+    capabilities: frozenset[str] = frozenset()
+    """The optional protocols that it implements. The engine fills this in."""
+    idempotent_create: bool = False
+    """Whether repeating a create with the same token makes nothing new."""
+    listing_lag: float = 60
+    """For how many seconds a new machine may be missing from listings."""
+    wait_timeout: float = 1200
+    """How many seconds a machine may take to start, stop or go."""
+    divisible: bool = True
+    """Whether nodes can be added and removed one by one."""
+    needs_key: bool = True
+    """Whether nodes are reached with the project's SSH key."""
+    own_machines: bool = True
+    """Whether a node is a whole machine that skyplan made, and so may configure."""
+    address_survives_stop: bool = False
+    by_name_only: bool = False
+    """Never chosen for a cluster that leaves `infra` out."""
+    catalog: str | None = None
+    """The folder of its prices in the catalog."""
+    login_hint: str = ""
+    """The command or file that gives it credentials, for `skyplan check`."""
+    tested_against: str = ""
+    """For the table of providers in the docs."""

@@ -1,0 +1,209 @@
+"""A plan: everything that an apply will do."""
+
+from enum import StrEnum
+from typing import Any
+
+from pydantic import Field
+
+from .base import Model
+from .machines import Effect, Offer, Power
+from .request import ClusterRequest, ProviderEntry, VolumeRequest
+
+PLAN_FORMAT = 1
+# How a saved plan begins, so that file sync can leave it out whatever it is called.
+SAVED_PLAN_START = '{"skyplan_saved_plan":'
+
+
+class Action(StrEnum):
+    CREATE = "create"
+    UPDATE = "update"
+    START = "start"
+    STOP = "stop"
+    REPLACE = "replace"
+    TERMINATE = "terminate"
+
+
+class DiffItem(Model):
+    path: str
+    """The key that changes, such as `resources.image_id`."""
+    before: Any = None
+    """Its last applied value."""
+    after: Any = None
+    """Its new value."""
+    forces_replace: bool = False
+    """Whether this is why the machines are replaced."""
+    sensitive: bool = False
+    """The values are secret, and left out."""
+    after_unknown: bool = False
+    """The new value is known only after apply."""
+
+
+class NodeChange(Model):
+    rank: int
+    """The node's rank. The head is 0."""
+    action: Action
+    """What happens to it."""
+    id: str | None = None
+    """The provider's id, for a node that exists."""
+
+
+class StageRun(Model):
+    name: str
+    """The stage or step."""
+    reason: str
+    """Why it runs."""
+    ranks: list[int]
+    """The nodes that run it."""
+    forced: bool = False
+    """It runs even where the node has already finished it."""
+
+
+class JobChange(Model):
+    action: str
+    """`submit`, `resubmit` or `cancel`."""
+    reason: str
+    """Why."""
+    cancels: bool = False
+    """Whether a job that is not recorded as ended may be cancelled."""
+
+
+class Cost(Model):
+    """US dollars an hour. `null` is unknown."""
+
+    before: float | None = 0
+    """Now."""
+    after: float | None = 0
+    """After apply, with the first candidate."""
+    at_most: float | None = 0
+    """After apply, with the dearest candidate."""
+
+
+class Work(Model):
+    """What apply needs beyond what a person reads."""
+
+    uid: str | None = None
+    request: ClusterRequest | None = None
+    volume: VolumeRequest | None = None
+    effects: list[Effect] = Field(default_factory=list)
+    expected: dict[str, Power] = Field(default_factory=dict)
+    """The nodes that the plan saw. Apply refuses if they are otherwise."""
+    files: str | None = None
+    """The digest of the files that the plan saw."""
+    needs_secrets: list[str] = Field(default_factory=list)
+    power: Power | None = None
+    """What the nodes are brought to. `None` leaves them as they are."""
+    parks: bool = False
+    boot_only: bool = False
+    """Steps are those of the last apply, whatever the files here now hold."""
+    after: list[str] = Field(default_factory=list)
+    """The `KIND/NAME` of the changes that go first."""
+    data: dict[str, Any] = Field(default_factory=dict)
+
+
+class Change(Model):
+    kind: str = "cluster"
+    """`cluster`, `volume`, `bucket`, or `stray` for machines that an abandoned create made."""
+    name: str
+    """Its name in the spec."""
+    action: Action
+    """What happens to it."""
+    destructive: bool = False
+    """Whether it loses a disk or may cancel a job."""
+    disks_lost: int = 0
+    """How many disks are lost."""
+    reasons: list[str] = Field(default_factory=list)
+    """Causes that are not in `diff`."""
+    diff: list[DiffItem] = Field(default_factory=list)
+    """The keys that differ from the last applied ones."""
+    nodes_before: int = 0
+    """How many nodes it has now."""
+    nodes_after: int = 0
+    """How many nodes it will have."""
+    nodes: list[NodeChange] = Field(default_factory=list)
+    """The nodes that change."""
+    stages: list[StageRun] = Field(default_factory=list)
+    """The stages of `setup` that run."""
+    steps: list[StageRun] = Field(default_factory=list)
+    """skyplan's own steps that run, such as `files` and `secrets`."""
+    job: JobChange | None = None
+    """What happens to `run`."""
+    placement: Offer | None = None
+    """Where the machines are, or are first asked for."""
+    candidates: list[Offer] = Field(default_factory=list)
+    """What apply tries next, in order, if the placement has no capacity."""
+    hourly_cost: Cost = Field(default_factory=Cost)
+    """What it costs."""
+    work: Work = Field(default_factory=Work)
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+    def ranks(self, *actions: Action) -> list[int]:
+        return [node.rank for node in self.nodes if node.action in actions]
+
+
+class Drift(Model):
+    kind: str = "cluster"
+    """What drifted."""
+    name: str
+    """Its name."""
+    rank: int | None = None
+    """The node, if the drift is one node's."""
+    path: str
+    """What differs."""
+    expected: Any = None
+    """What the last apply left."""
+    found: Any = None
+    """What is there now."""
+
+
+class Notice(Model):
+    code: str
+    """A stable name for the kind of notice."""
+    name: str | None = None
+    """The cluster or volume that it is about."""
+    message: str
+    """For people."""
+
+
+class Basis(Model):
+    """What a plan was made from. Apply refuses it if any of this has changed."""
+
+    owner: str = ""
+    serial: int = 0
+    providers: dict[str, ProviderEntry] = Field(default_factory=dict)
+    outputs: dict[str, str] | None = None
+    """The outputs to record, or `None` to keep those that are there."""
+    observed_at: float | None = None
+    refresh_only: bool = False
+
+
+class Plan(Model):
+    format_version: int = PLAN_FORMAT
+    """The version of this format."""
+    project: str
+    """The project's name."""
+    changes: list[Change] = Field(default_factory=list)
+    """What apply will do. It is empty when nothing is to be done."""
+    pending: list[Change] = Field(default_factory=list)
+    """Changes that wait, because their cluster is parked or cannot be seen."""
+    drift: list[Drift] = Field(default_factory=list)
+    """What was changed outside skyplan."""
+    warnings: list[Notice] = Field(default_factory=list)
+    """What deserves a look."""
+    errors: list[Notice] = Field(default_factory=list)
+    """Why some of the spec cannot be carried out now. Apply does the rest, and both commands exit 1."""
+    violations: list[Notice] = Field(default_factory=list)
+    """Breaches of `policy`. With any, nothing can be applied."""
+    hourly_cost: Cost = Field(default_factory=Cost)
+    """What the whole project costs."""
+    unpriced: list[str] = Field(default_factory=list)
+    """The clusters and volumes whose price is unknown."""
+    speculative: str | None = None
+    """Why this plan cannot be applied, if it was made with `--offline` or `--base`."""
+    basis: Basis = Field(default_factory=Basis)
+
+    @property
+    def destructive(self) -> bool:
+        return any(change.destructive for change in self.changes)

@@ -1,0 +1,99 @@
+"""What the user asked for, in one spelling. The planner compares these, and the state stores them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from pydantic import Field
+
+from .base import Model
+from .cluster import ClusterKeys
+from .errors import Place, Problem
+from .mounts import Volume
+from .resources import MachineKeys, Port, merge_ports
+from .spec import Policy
+
+
+class ResourceRequest(MachineKeys):
+    """One alternative for a cluster's machines."""
+
+    provider: str | None = None
+    accelerators: str | None = None
+    container: str | None = None
+    """The image of `image_id: docker:IMAGE`. `image_id` is then empty."""
+    preference: int = 0
+    """Lower values are tried first. Equal ones go by price."""
+
+    def image_in(self, region: str) -> str | None:
+        return self.image_id.get(region) if isinstance(self.image_id, dict) else self.image_id
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class ClusterRequest(ClusterKeys):
+    """Local paths are relative to the spec's folder, and `ssh.authorized_keys` holds the keys themselves."""
+
+    resources: list[ResourceRequest] = Field(default_factory=lambda: [ResourceRequest()])
+    envs: dict[str, str] = Field(default_factory=dict)
+    secrets: list[str] = Field(default_factory=list)
+    """Names alone."""
+    references: list[str] = Field(default_factory=list)
+    """The `NAME.ATTRIBUTE` of each reference to a cluster. They stay as expressions until apply."""
+    logs_store: str | None = None
+
+    def open_ports(self, choice: int) -> list[Port]:
+        """The listed ports, and SSH."""
+        return merge_ports([Port(port="22", allowed_cidrs=self.ssh.allowed_cidrs), *self.resources[choice].ports])
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class VolumeRequest(Volume):
+    provider: str | None = None
+    region: str | None = None
+    zone: str | None = None
+
+
+class ProviderEntry(Model):
+    type: str
+    config: dict[str, Any] = Field(default_factory=dict)
+    identity_file: str | None = None
+    proxy_jump: str | None = None
+    account: str | None = None
+    """Whose machines these are. Other credentials are accepted only for the same account."""
+
+
+REFERENCE = re.compile(r"\$\{\{ clusters\.([A-Za-z0-9._-]+\.(?:ip|internal_ip|internal_ips)) \}\}")
+
+
+def reference_text(reference: str) -> str:
+    return f"${{{{ clusters.{reference} }}}}"
+
+
+def fill_references(text: str, values: Mapping[str, str | None]) -> str:
+    """Put in the addresses that are known, and leave the others as expressions."""
+    return REFERENCE.sub(lambda match: values.get(match[1]) or match[0], text)
+
+
+@dataclass(frozen=True)
+class Desired:
+    project: str
+    clusters: Mapping[str, ClusterRequest] = field(default_factory=dict)
+    volumes: Mapping[str, VolumeRequest] = field(default_factory=dict)
+    providers: Mapping[str, ProviderEntry] = field(default_factory=dict)
+    """Those under `providers:`, and those that an `infra` names."""
+    declared: Sequence[str] = ()
+    """The names under `providers:`."""
+    policy: Policy = field(default_factory=Policy)
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    moves: Mapping[str, str] = field(default_factory=dict)
+    """From a cluster's name to its `moved_from`."""
+    groups: Mapping[str, list[str]] = field(default_factory=dict)
+    """From a name under `clusters:` to the clusters that its matrix makes."""
+    refusals: Mapping[str, list[Problem]] = field(default_factory=dict)
+    """For each cluster, what is valid and yet cannot be planned."""
+    places: Mapping[str, Place] = field(default_factory=dict)
+    """Where each cluster is written."""

@@ -1,0 +1,84 @@
+"""The top level of `skyplan.yaml`."""
+
+from typing import Any
+
+from pydantic import Field
+
+from .base import Name, OneOrMore, SpecModel, VariableName
+from .cluster import Cluster, SshAccess
+from .mounts import Volume
+
+# Valid in a spec whether or not a plugin for them is installed.
+KNOWN_PROVIDERS = frozenset(
+    {"aws", "azure", "cudo", "do", "fluidstack", "gcp", "hyperbolic", "ibm", "kubernetes", "lambda", "local"}
+    | {"mithril", "nebius", "oci", "paperspace", "primeintellect", "runpod", "scp", "seeweb", "shadeform", "slurm"}
+    | {"ssh", "vast", "verda", "vsphere", "yotta"}
+)
+PROVIDER_ALIASES = {"k8s": "kubernetes", "digitalocean": "do"}
+# Their regions may hold "/", as the context of an EKS cluster does.
+PROVIDERS_WITHOUT_ZONES = frozenset({"kubernetes"})
+
+
+class ProviderConfig(SpecModel):
+    """The keys that every provider takes. They are stored in the state, so none of them holds a credential."""
+
+    type: str | None = None
+    """The kind of provider. The default is the provider's name."""
+    endpoint_url: str | None = None
+    """Another address for the provider's API."""
+    regions: OneOrMore[str] = Field(default_factory=list)
+    """The regions that may be used."""
+
+
+class Backend(SpecModel):
+    url: str
+    """A folder in a bucket, such as `s3://bucket/skyplan`. Each project is one object there."""
+    endpoint_url: str | None = None
+    """Another address for the store's API."""
+    region: str | None = None
+    """The bucket's region, on S3."""
+    profile: str | None = None
+    """The AWS profile to read and write the state with."""
+
+
+class Logs(SpecModel):
+    store: str
+    """A bucket URL where jobs' logs and exit codes are kept."""
+
+
+class Policy(SpecModel):
+    max_hourly_cost: float | None = Field(default=None, ge=0)
+    """The most that the whole project may cost an hour, in US dollars."""
+    max_nodes: int | None = Field(default=None, ge=0)
+    """The most nodes that the whole project may have."""
+    allowed_infra: OneOrMore[str] | None = None
+    """The providers, regions or zones that may be used."""
+    require_autostop: bool = False
+    """Every cluster must have `autostop` or `max_lifetime`."""
+    require_labels: OneOrMore[str] = Field(default_factory=list)
+    """Labels that every cluster must have."""
+
+
+class Spec(SpecModel):
+    project: Name
+    """Names the state, and tags every machine."""
+    variables: dict[VariableName, Any] = Field(default_factory=dict)
+    """Defaults for `${{ vars.NAME }}`. `null` means that `--var` or `--var-file` must give the value."""
+    providers: dict[Name, dict[str, Any]] = Field(default_factory=dict)
+    """The accounts and pools to use. A key with no `type` is the provider of that name."""
+    ssh: SshAccess = Field(default_factory=SshAccess)
+    """Who may log in to every cluster, and how skyplan does."""
+    backend: Backend | None = None
+    """Where the shared state is kept."""
+    logs: Logs | None = None
+    """Where jobs' logs outlive their cluster."""
+    policy: Policy = Field(default_factory=Policy)
+    """Limits that every plan must keep."""
+    defaults: Cluster | None = None
+    """Keys that every cluster inherits."""
+    volumes: dict[Name, Volume] = Field(default_factory=dict)
+    """Disks that outlive clusters."""
+    clusters: dict[Name, Cluster] = Field(default_factory=dict)
+    """The clusters, by name."""
+    outputs: dict[Name, str] = Field(default_factory=dict)
+    """Values that `skyplan output` prints."""

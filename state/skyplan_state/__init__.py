@@ -1,0 +1,1 @@
+"""The state: one SQLite file a project, on this machine or in a bucket."""

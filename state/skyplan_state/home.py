@@ -1,0 +1,162 @@
+"""Where a project's state lives, and the lock that gives it one writer."""
+
+import getpass
+import os
+import shutil
+import socket
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from pathlib import Path
+
+from sqlite_utils import Database
+
+from skyplan_schemas.records import HistoryEntry, Recorded, Usage
+
+from .database import StateError, read_documents, read_meta, read_recorded, snapshot
+from .store import Store
+
+FOLDER = ".skyplan"
+
+
+class LockedError(StateError):
+    """Another run is writing the state."""
+
+
+def who_am_i() -> str:
+    try:
+        login = getpass.getuser()
+    except (KeyError, OSError):
+        login = str(os.getuid())
+    return f"{login}@{socket.gethostname()}"
+
+
+def describe_holder(command: str) -> str:
+    since = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime())
+    return f"{who_am_i()} (process {os.getpid()}, `skyplan {command}`, since {since})"
+
+
+def private_folder(spec_folder: Path) -> Path:
+    folder = spec_folder / FOLDER
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if not (ignore := folder / ".gitignore").exists() or not ignore.stat().st_size:
+            ignore.write_text("*\n")
+    except OSError as error:
+        raise StateError(f"cannot write in {folder}: {error.strerror}", "Make room or fix the permissions.") from None
+    return folder
+
+
+class StateHome(ABC):
+    def __init__(self, project: str) -> None:
+        self.project = project
+
+    @abstractmethod
+    def opened(self) -> AbstractContextManager[Database | None]:
+        """A snapshot to read, or `None` if there is no state yet."""
+
+    @abstractmethod
+    def locked(self, command: str, timeout: float = 0) -> AbstractContextManager[Store]: ...
+
+    @abstractmethod
+    def force_unlock(self) -> str | None:
+        """Break the lock, and return who held it."""
+
+    def read(self) -> Recorded:
+        with self.opened() as db:
+            return read_recorded(db, self.project) if db else Recorded(self.project)
+
+    def history(self) -> list[HistoryEntry]:
+        with self.opened() as db:
+            return list(read_documents(db, "history", HistoryEntry).values()) if db else []
+
+    def usage(self) -> list[Usage]:
+        with self.opened() as db:
+            return list(read_documents(db, "usage", Usage).values()) if db else []
+
+
+def refuse_stub(db: Database, where: object) -> None:
+    if moved_to := read_meta(db).get("moved_to"):
+        raise StateError(
+            f"the state {where} has moved to {moved_to}",
+            "Use the spec that names the new place, or run `skyplan state migrate` to move the state back.",
+        )
+
+
+class LocalHome(StateHome):
+    def __init__(self, spec_folder: Path, project: str) -> None:
+        super().__init__(project)
+        self._spec_folder = spec_folder
+        self.path = spec_folder / FOLDER / f"{project}.db"
+        self._lock_path = self.path.with_name(f"{project}.lock")
+        self._holder_path = self.path.with_name(f"{project}.holder")
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @contextmanager
+    def opened(self) -> Iterator[Database | None]:
+        if not os.path.lexists(self.path):
+            yield None
+            return
+        with snapshot(self.path) as db:
+            refuse_stub(db, self.path)
+            yield db
+
+    @contextmanager
+    def exclusive(self, command: str, timeout: float = 0) -> Iterator[None]:
+        """The kernel holds this lock for the process, so it ends with its holder."""
+        from filelock import FileLock, Timeout
+
+        private_folder(self._spec_folder)
+        lock = FileLock(self._lock_path, mode=0o600)
+        try:
+            lock.acquire(timeout=timeout)
+        except Timeout:
+            holder = "another run"
+            with suppress(OSError):
+                holder = self._holder_path.read_text() or holder
+            raise LockedError(
+                f'the state of "{self.project}" is locked by {holder}',
+                "The lock ends with that process. Pass --lock-timeout 10m to wait for it.",
+            ) from None
+        except OSError as error:
+            raise StateError(f"cannot lock {self._lock_path}: {error.strerror}", "Check its permissions.") from None
+        try:
+            with suppress(OSError):
+                self._holder_path.write_text(describe_holder(command))
+            yield
+        finally:
+            self._holder_path.unlink(missing_ok=True)
+            lock.release()
+
+    @contextmanager
+    def locked(self, command: str, timeout: float = 0) -> Iterator[Store]:
+        with self.exclusive(command, timeout):
+            with self.opened() as db:
+                if db:
+                    self._keep_backup(db)
+            with closing(Store(self.path, self.project)) as store:
+                yield store
+
+    def force_unlock(self) -> str | None:
+        # Nothing is left to break once the holder has gone, and a live holder must not get a rival.
+        with self.exclusive("force-unlock"):
+            return None
+
+    def _keep_backup(self, db: Database) -> None:
+        draft = self.path.with_name(f"{self.path.name}.backup.new")
+        try:
+            draft.touch(mode=0o600)
+            draft.write_bytes(db.conn.serialize())
+            shutil.move(draft, f"{self.path}.backup")
+        except OSError:
+            # A full disk is reported by the first write that matters.
+            draft.unlink(missing_ok=True)
+
+    def other_projects(self) -> Iterator[Recorded]:
+        for path in sorted(self.path.parent.glob("*.db")):
+            if path != self.path:
+                with suppress(StateError):
+                    yield LocalHome(self._spec_folder, path.stem).read()

@@ -1,0 +1,167 @@
+"""Writes the state: one transaction a step, and only under the lock."""
+
+import json
+import os
+import shutil
+import sqlite3
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+from sqlite_utils import Database
+
+from skyplan_schemas.records import ClusterRecord, HistoryEntry, Recorded, Tombstone, Usage, VolumeRecord
+
+from . import migrations
+from .database import StateError, connect, read_recorded, snapshot
+
+
+def new_id() -> str:
+    """Short and lower case, so that every cloud takes it as a tag and within a name."""
+    return uuid.uuid4().hex[:12] + uuid.uuid4().hex[:4]
+
+
+class Store:
+    """A write returns once it is durable, and raises StateError if it is not. Threads may share one store."""
+
+    def __init__(self, path: Path, project: str) -> None:
+        self.path = path
+        self._mutex = threading.RLock()
+        self._db: Database | None = None
+        self._recorded = Recorded(project)
+        if path.exists():
+            with snapshot(path) as db:
+                self._recorded = read_recorded(db, project)
+
+    def read(self) -> Recorded:
+        with self._mutex:
+            now = self._recorded
+            return replace(
+                now,
+                clusters=dict(now.clusters),
+                volumes=dict(now.volumes),
+                tombstones=dict(now.tombstones),
+                providers=dict(now.providers),
+            )
+
+    def cluster(self, uid: str) -> ClusterRecord | None:
+        return self._recorded.clusters.get(uid)
+
+    @property
+    def owner(self) -> str:
+        return self._recorded.owner
+
+    def require_lock(self) -> None:
+        """Raise if the lock has been lost. The kernel's cannot be."""
+
+    def save_cluster(self, record: ClusterRecord, *tombstones: Tombstone, usage: Usage | None = None) -> None:
+        self.write(clusters={record.uid: record}, tombstones={t.batch.token: t for t in tombstones}, usage=usage)
+
+    def forget_cluster(self, uid: str) -> None:
+        self.write(clusters={uid: None}, usage=Usage(uid=uid, name="", since=time.time()))
+
+    def save_volume(self, record: VolumeRecord, usage: Usage | None = None) -> None:
+        self.write(volumes={record.uid: record}, usage=usage)
+
+    def forget_volume(self, uid: str) -> None:
+        self.write(volumes={uid: None}, usage=Usage(uid=uid, name="", since=time.time()))
+
+    def write(self, *, usage: Usage | None = None, history: HistoryEntry | None = None, **changes: Any) -> None:
+        """Each keyword is a field of Recorded. For a table, it maps keys to documents, and `None` deletes."""
+        with self._mutex:
+            tables = {name: changes.pop(name, {}) for name in ("clusters", "volumes", "tombstones", "providers")}
+            with self._transaction() as db:
+                # History alone does not outdate a saved plan.
+                changes["serial"] = self._recorded.serial + bool(changes or any(tables.values()))
+                for key, value in changes.items():
+                    _put(db, "meta", key, json.dumps(value))
+                for table, documents in tables.items():
+                    for key, document in documents.items():
+                        _put(db, table, key, document)
+                if usage:
+                    _meter(db, usage)
+                if history:
+                    _put(db, "history", None, history)
+            for key, value in changes.items():
+                setattr(self._recorded, key, value)
+            for table, documents in tables.items():
+                kept = getattr(self._recorded, table)
+                kept.update(documents)
+                for key in [key for key, document in documents.items() if document is None]:
+                    del kept[key]
+
+    def export(self, target: Path) -> None:
+        with self._mutex:
+            self._open().execute("VACUUM INTO ?", [str(target)])
+
+    def close(self) -> None:
+        with self._mutex:
+            if self._db:
+                self._db.close()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Database]:
+        try:
+            db = self._open()
+            db.execute("BEGIN IMMEDIATE")
+            with db.conn:
+                yield db
+        except (sqlite3.Error, OSError) as error:
+            raise StateError(
+                f"cannot write the state {self.path}: {error}",
+                "Nothing new is started without a record. Make room or fix the permissions, then apply again.",
+            ) from None
+
+    def _open(self) -> Database:
+        if self._db is None:
+            if not self.path.exists():
+                self._create()
+            db = connect(self.path.absolute().as_uri())
+            if (found := migrations.format_of(db)) < len(migrations.STEPS):
+                shutil.copy(self.path, f"{self.path}.format-{found}.backup")
+                db.execute("BEGIN IMMEDIATE")
+                with db.conn:
+                    migrations.migrate(db)
+            self._db = db
+        return self._db
+
+    def _create(self) -> None:
+        """Build the file under another name, so that no crash leaves an empty state."""
+        draft = self.path.with_name(f"{self.path.name}.new")
+        for stale in (draft, Path(f"{draft}-journal"), Path(f"{self.path}-journal")):
+            stale.unlink(missing_ok=True)
+        os.close(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600))
+        owner = new_id()
+        with closing(connect(draft.absolute().as_uri())) as db, db.conn:
+            db.execute("BEGIN IMMEDIATE")
+            migrations.migrate(db)
+            for key, value in {"project": self._recorded.project, "owner": owner, "serial": 0}.items():
+                _put(db, "meta", key, json.dumps(value))
+        draft.replace(self.path)
+        self._recorded.owner = owner
+
+
+def _put(db: Database, table: str, key: str | int | None, document: BaseModel | str | None) -> None:
+    if document is None:
+        db.execute(f"DELETE FROM {table} WHERE key = ?", [key])
+    else:
+        text = document if isinstance(document, str) else document.model_dump_json()
+        db.execute(f"INSERT OR REPLACE INTO {table} VALUES (?, ?)", [key, text])
+
+
+def _meter(db: Database, now: Usage) -> None:
+    """End the open stretch if the rate has changed, and begin the next."""
+    query = "SELECT key, document FROM usage WHERE json_extract(document, '$.uid') = ? ORDER BY key DESC LIMIT 1"
+    row = db.execute(query, [now.uid]).fetchone()
+    if row and (last := Usage.model_validate_json(row[1])).until is None:
+        if last == now.but(since=last.since):
+            return
+        _put(db, "usage", row[0], last.but(until=now.since))
+    if now.nodes:
+        _put(db, "usage", None, now)
