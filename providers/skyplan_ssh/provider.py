@@ -1,0 +1,88 @@
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from skyplan.provider import Identity, Listing, Query, Transport
+from skyplan.provider.folders import FOLDER_TRAITS, FolderProvider, Host
+from skyplan.provider.host_survey import Survey
+from skyplan.provider.ssh_settings import SshTarget
+
+from .config import HostKeys, SshConfig
+
+if TYPE_CHECKING:
+    from skyplan.provider.ssh import SshTransport
+
+DEFAULT_ROOT = ".skyplan-nodes"
+
+
+class SshProvider(FolderProvider[SshConfig]):
+    config_model = SshConfig
+    traits = replace(FOLDER_TRAITS, tested_against="real sshd hosts")
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._connections: dict[str, SshTransport] = {}
+        self._connecting: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._pinned: dict[str, str] = {}
+        self._hosts = list({host.key: host for host in self._configured()}.values())
+
+    def _configured(self) -> list[Host]:
+        shared = self.config.model_dump(include={*HostKeys.model_fields, "ssh_config"}, exclude_none=True)
+        hosts = []
+        for written in self.config.hosts:
+            access = shared | written.model_dump(exclude_none=True)
+            name = f"{written.host}:{access['port']}" if "port" in access else written.host
+            root = access.pop("root", DEFAULT_ROOT).removeprefix("~/")
+            if "user" in access and not root.startswith("/"):
+                # Another account has another home, and so other nodes.
+                name = f"{access['user']}@{name}"
+            hosts.append(Host(name, root, access.pop("accelerators", None), access))
+        return hosts
+
+    def identity(self) -> Identity:
+        # Each node records its own host, so a pool has no account that could change under it.
+        return Identity("pool", f"{len(self._hosts)} host(s)")
+
+    def hosts(self) -> list[Host]:
+        return self._hosts
+
+    def list_nodes(self, query: Query) -> Listing:
+        self._pinned |= {node.data["host"]: node.data["host_key"] for node in query.known if node.data.get("host_key")}
+        return super().list_nodes(query)
+
+    def _target(self, host: Host) -> SshTarget:
+        access = host.access
+        key = access.get("identity_file") or os.environ.get("SKYPLAN_SSH_KEY") or self.context.identity_file
+        return SshTarget(
+            access["host"],
+            access.get("port"),
+            access.get("user"),
+            self.context.path(key) if key else None,
+            access.get("proxy_jump") or self.context.proxy_jump,
+            config_file=self.context.path(access["ssh_config"]) if "ssh_config" in access else None,
+            host_key=self._pinned.get(host.name),
+        )
+
+    def _connection(self, host: Host) -> "SshTransport":
+        from skyplan.provider.ssh import SshTransport
+
+        with self._connecting[host.name]:
+            if host.name not in self._connections or not self._connections[host.name].alive:
+                self._connections[host.name] = SshTransport(self._target(host))
+            return self._connections[host.name]
+
+    def reach(self, host: Host, environment: Mapping[str, str]) -> Transport:
+        return self._connection(host).sharing(environment)
+
+    def addresses(self, host: Host, survey: Survey) -> tuple[str, str]:
+        hostname = self._connection(host).settings.hostname
+        # SSH_CONNECTION is: client address, client port, server address, server port.
+        arrived_at = survey.facts["address"].split()[2:3]
+        return hostname, host.access.get("internal_ip") or next(iter(arrived_at), hostname)
+
+    def close(self) -> None:
+        for connection in self._connections.values():
+            connection.close()

@@ -1,0 +1,1 @@
+"""The operations behind the public functions and the command line."""

@@ -1,0 +1,58 @@
+"""The public functions."""
+
+import threading
+from collections.abc import Callable, Sequence
+
+from skyplan.applying.events import Event, Outcome
+from skyplan.planning.inputs import Options
+from skyplan_schemas.plan import Plan
+from skyplan_schemas.status import Status
+
+from .project import Project
+from .report import status_of
+from .session import DEFAULT_PARALLELISM, ApplyOptions, reading, writing
+
+
+def plan(
+    project: Project,
+    *,
+    destroy: bool = False,
+    refresh: bool = True,
+    refresh_only: bool = False,
+    offline: bool = False,
+    targets: Sequence[str] = (),
+    excludes: Sequence[str] = (),
+    replace: Sequence[str] = (),
+    rerun: Sequence[str] = (),
+) -> Plan:
+    """Work out what an apply would do. It changes nothing, writes no state and takes no lock."""
+    options = Options(destroy, refresh_only, targets, excludes, replace, rerun)
+    desired = project.desired_for(options)
+    with reading(project) as session:
+        return session.plan(desired, options, refresh=refresh, offline=offline)
+
+
+def apply(
+    project: Project,
+    plan: Plan,
+    *,
+    on_event: Callable[[Event], None] | None = None,
+    parallelism: int = DEFAULT_PARALLELISM,
+    lock_timeout: float = 0,
+    retry_until_up: bool = False,
+    halt: threading.Event | None = None,
+) -> Outcome:
+    """Do what the plan says, without asking. Raises SkyplanError, with nothing changed, if the plan is stale.
+
+    `on_event` is called from several threads. Once `halt` is set, nothing new is begun.
+    """
+    listener = on_event or (lambda event: None)
+    options = ApplyOptions("apply", max(1, parallelism), retry_until_up, listener, halt or threading.Event())
+    with writing(project, "apply", lock_timeout) as session:
+        return session.apply(plan, options)
+
+
+def status(project: Project, *, refresh: bool = False) -> Status:
+    """The clusters as last recorded or, with `refresh`, as their providers see them now."""
+    with reading(project) as session:
+        return status_of(session, refresh=refresh)

@@ -1,0 +1,145 @@
+"""A project: its spec, its state, and what the caller gave it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from skyplan.nodes.supplies import Supplies
+from skyplan.planning.inputs import Options
+from skyplan.provider.registry import Providers
+from skyplan.spec.document import Document, find_spec, folder_of, open_document
+from skyplan.spec.inputs import Inputs
+from skyplan.spec.load import Loaded, load_spec
+from skyplan_schemas.base import check_name
+from skyplan_schemas.errors import SkyplanError, did_you_mean
+from skyplan_schemas.records import ClusterRecord, Recorded
+from skyplan_schemas.request import Desired, ProviderEntry
+from skyplan_schemas.spec import Backend
+from skyplan_state.home import LocalHome, StateHome
+
+NO_SPEC = "there is no skyplan.yaml here", "Run `skyplan init` to write one, or name a spec with -f."
+
+
+class Project:
+    """Made by `skyplan.load`. Its public parts are `name` and `folder`."""
+
+    def __init__(
+        self, name: str, folder: Path, inputs: Inputs, document: Document | None, backend: Backend | None
+    ) -> None:
+        self.name = name
+        self.folder = folder
+        self.inputs = inputs
+        self.document = document
+        self.backend = backend
+
+    @cached_property
+    def _loaded(self) -> Loaded:
+        if self.document is None:
+            raise SkyplanError(*NO_SPEC)
+        return load_spec(self.document, self.inputs)
+
+    @property
+    def desired(self) -> Desired:
+        return self._loaded.desired
+
+    def desired_for(self, options: Options) -> Desired:
+        """A project whose spec is gone can still be destroyed."""
+        return Desired(self.name) if options.destroy and self.document is None else self.desired
+
+    @cached_property
+    def _loaded_if_valid(self) -> Loaded | None:
+        """A spec that is broken or gone must not keep anyone from reaching or stopping their machines."""
+        with suppress(SkyplanError):
+            return self._loaded
+        return None
+
+    @property
+    def spec_file(self) -> str:
+        return self.document.path.name if self.document else ""
+
+    @cached_property
+    def home(self) -> StateHome:
+        if self.backend:
+            raise SkyplanError('"backend" is not built yet', "Remove it to keep the state beside the spec.")
+        return LocalHome(self.folder, self.name)
+
+    def supplies(self) -> Supplies:
+        def secret(cluster: str, name: str) -> str | None:
+            loaded = self._loaded_if_valid
+            return self.inputs.value_of(name, loaded.written_secrets.get(cluster, {}).get(name) if loaded else None)
+
+        return Supplies(self.folder, secret)
+
+    def provider_entries(self, state: Recorded) -> dict[str, ProviderEntry]:
+        """The spec's, and the recorded ones for machines whose provider has left it."""
+        entries = dict(state.providers)
+        desired = loaded.desired if (loaded := self._loaded_if_valid) else Desired(self.name)
+        in_use = providers_in_use(state)
+        for name, entry in desired.providers.items():
+            if name in in_use and name in entries and entries[name].type != entry.type:
+                raise SkyplanError(
+                    f'the provider "{name}" has machines as {entries[name].type}, and is now {entry.type}',
+                    "Give the new provider another name, so that the old machines can still be terminated.",
+                )
+            entries[name] = entry
+        return entries
+
+    def providers(self, state: Recorded) -> Providers:
+        return Providers(self.provider_entries(state), self.folder)
+
+
+def providers_in_use(state: Recorded) -> set[str]:
+    return {
+        *(record.placement.provider for record in state.clusters.values()),
+        *(held.provider for record in state.clusters.values() for held in record.footholds),
+        *(volume.provider for volume in state.volumes.values()),
+    }
+
+
+def applied_cluster(state: Recorded, name: str) -> ClusterRecord:
+    records = state.by_name()
+    if name not in records:
+        listing = f"The applied clusters are: {', '.join(sorted(records)[:20])}." if records else "Run `skyplan apply`."
+        raise SkyplanError(
+            f'the project "{state.project}" has no cluster "{name}"', did_you_mean(name, records, listing)
+        )
+    return records[name]
+
+
+def open_project(path: Path | None, inputs: Inputs) -> Project:
+    """Reads only as much of the spec as finds the state."""
+    if found := find_spec(path):
+        document = open_document(found, inputs)
+        return Project(document.project, folder_of(found), inputs, document, document.backend)
+    if inputs.project is None:
+        raise SkyplanError(*NO_SPEC)
+    try:
+        return Project(check_name(inputs.project), Path(os.path.abspath(path or "")), inputs, None, None)
+    except ValueError as error:
+        raise SkyplanError(*str(error).rsplit("\n", 1)) from None
+
+
+def load(
+    path: str | os.PathLike[str] | None = None,
+    *,
+    project: str | None = None,
+    variables: Mapping[str, object] | None = None,
+    var_files: Sequence[str | os.PathLike[str]] = (),
+    envs: Mapping[str, str] | None = None,
+    secrets: Mapping[str, str] | None = None,
+    env_files: Sequence[str | os.PathLike[str]] = (),
+) -> Project:
+    """Read and check a spec, with no network. Raises SkyplanError with every problem in it."""
+    inputs = Inputs(
+        project,
+        {name: str(value) for name, value in (variables or {}).items()},
+        [Path(file) for file in var_files],
+        dict(envs or {}),
+        dict(secrets or {}),
+        [Path(file) for file in env_files],
+    )
+    opened = open_project(None if path is None else Path(path), inputs)
+    opened.desired  # noqa: B018
+    return opened

@@ -1,0 +1,1 @@
+"""Carries a plan out: order, journal, failover and events."""

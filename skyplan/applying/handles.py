@@ -1,0 +1,29 @@
+"""A cluster's record, in the form that its provider takes."""
+
+from pathlib import Path
+from typing import Any
+
+from skyplan.nodes.keys import key_path
+from skyplan.provider import Cluster, Login, Ownership, Provider, Transport
+from skyplan_schemas.records import ClusterRecord, Foothold, NodeRecord
+
+
+def handle_of(record: ClusterRecord, project: str, owner: str, foothold: Foothold | None = None) -> Cluster:
+    """With a foothold, it is for what the cluster has left at that site."""
+    site = foothold.site if foothold else record.placement.site
+    here = site == record.placement.site
+    return Cluster(
+        ownership=Ownership(project=project, cluster=record.name, uid=record.uid, owner=owner),
+        request=record.request,
+        offer=record.placement if here else record.placement.but(provider=site.provider, region=site.region, zone=None),
+        public_key=record.public_key,
+        launch=record.launch if here else {},
+        prepared=next((held.data for held in record.footholds if held.site == site), {}),
+        nodes=record.live_nodes if here else (),
+    )
+
+
+def open_transport(provider: Provider[Any], cluster: Cluster, node: NodeRecord, folder: Path) -> Transport:
+    ssh = cluster.request.ssh
+    key = key_path(ssh, folder) if provider.traits.needs_key else None
+    return provider.connect(cluster, node, Login(key, ssh.user, ssh.proxy_jump, node.host_key))

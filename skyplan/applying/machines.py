@@ -1,0 +1,182 @@
+"""One cluster's machines during an apply. Its record is on disk before each call that could cost money."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from skyplan.nodes.link import Link
+from skyplan.planning import cost
+from skyplan.planning.absorb import absorb_nodes, settled
+from skyplan.planning.inputs import View
+from skyplan.planning.steps import Step
+from skyplan.provider import CapacityError, Cluster, InvalidError, Power, Provider, Stops, Traits, TransientError
+from skyplan.provider.retry import pauses
+from skyplan_schemas.errors import SkyplanError
+from skyplan_schemas.records import ClusterRecord, Foothold, NodeRecord, Tombstone, Usage
+
+from .handles import handle_of
+from .run import Run
+
+Capability = TypeVar("Capability")
+
+
+class WaitError(SkyplanError):
+    """A deadline passed. Everything is still recorded."""
+
+
+def ranks_text(ranks: Iterable[int]) -> str:
+    ranks = sorted(set(ranks))
+    consecutive = len(ranks) > 2 and ranks[-1] - ranks[0] == len(ranks) - 1
+    return f"node{'s' * (len(ranks) > 1)} " + (f"{ranks[0]}-{ranks[-1]}" if consecutive else ", ".join(map(str, ranks)))
+
+
+class Machines:
+    def __init__(self, run: Run, record: ClusterRecord) -> None:
+        self.run = run
+        self.record = record
+        self.lost: list[NodeRecord] = []
+        self._saving = threading.Lock()
+
+    @property
+    def provider(self) -> Provider[Any]:
+        return self.run.providers[self.record.placement.provider]
+
+    @property
+    def traits(self) -> Traits:
+        return self.run.providers.traits(self.record.placement.provider)
+
+    @property
+    def handle(self) -> Cluster:
+        return handle_of(self.record, self.run.project, self.run.store.owner)
+
+    def able(self, capability: Callable[..., Capability]) -> Capability:
+        """The provider, as the capability that the planner has already checked for."""
+        assert isinstance(capability, type) and isinstance(self.provider, capability)
+        found: Any = self.provider
+        return found  # type: ignore[no-any-return]
+
+    def say(self, message: str) -> None:
+        self.run.say("progress", self.record.name, message)
+
+    def save(self, *updated: NodeRecord, graves: Sequence[Tombstone] = (), **changes: Any) -> None:
+        with self._saving:
+            record = self.record.but(**changes)
+            record = record.with_nodes(*updated) if updated else record
+            if graves or record != self.run.store.cluster(record.uid):
+                self.run.store.save_cluster(record, *graves, usage=usage_of(record))
+            self.record = record
+
+    def refresh(self) -> View:
+        view = self.run.call(lambda: self.run.watcher.fresh(self.record.placement.site))
+        seen = absorb_nodes(self.record, view, self.run.now(), self.traits.listing_lag)
+        if taken := {node.ownership.owner for node in seen.record.nodes} - {"", self.run.store.owner}:
+            raise SkyplanError(f"its machines now belong to another state ({min(taken)})", "Use that state.")
+        self.lost += seen.lost
+        self.save(graves=seen.tombstones, nodes=seen.record.nodes, intent=seen.record.intent)
+        return view
+
+    def until(self, what: str, waiting: Callable[[View], Sequence[NodeRecord]]) -> View:
+        """Poll until no node is left waiting. One deadline covers the whole wait."""
+        deadline = time.monotonic() + self.traits.wait_timeout
+        backoff, told = pauses(0.25, 5), ""
+        while True:
+            view = self.refresh()
+            if not (nodes := waiting(view)):
+                return view
+            reason = next(filter(None, (view.listing.unknown.get(node.id) or node.reason for node in nodes)), "")
+            news = f"waiting for {ranks_text(node.rank for node in nodes)} to {what}" + (reason and f": {reason}")
+            if time.monotonic() > deadline:
+                ids = ", ".join(node.id for node in nodes)
+                raise WaitError(f"gave up {news} ({ids})", "It is still recorded. Apply again to go on, or destroy it.")
+            if news != told:
+                self.say(told := news)
+            self.run.sleep(next(backoff))
+
+    def present(self, nodes: Iterable[NodeRecord]) -> list[NodeRecord]:
+        """The same nodes, as last seen."""
+        ids = {node.id for node in nodes}
+        return [node for node in self.record.nodes if node.id in ids]
+
+    def wait_for(self, nodes: Sequence[NodeRecord], power: Power, verb: str) -> None:
+        def waiting(view: View) -> list[NodeRecord]:
+            now = self.present(nodes)
+            ended = [
+                node
+                for node in (*self.lost, *now)
+                if node.id in ids and (node not in now or settled(node.status) == Power.TERMINATED)
+            ]
+            if failed := next(iter(ended or [node for node in now if node.failure]), None):
+                kind = InvalidError if failed.failure == "invalid" else CapacityError
+                raise kind(f"node {failed.rank} ({failed.id}) did not {verb}: {failed.reason or 'it is gone'}")
+            return [node for node in now if node.status != power or not node.seen]
+
+        ids = {node.id for node in nodes}
+        if nodes:
+            self.until(verb, waiting)
+
+    def switch(self, nodes: Sequence[NodeRecord], power: Power) -> None:
+        """Bring nodes to running or stopped. One on its way to the other state must get there first."""
+        verb, other = ("start", Power.STOPPED) if power == Power.RUNNING else ("stop", Power.RUNNING)
+        turning = [node for node in self.present(nodes) if settled(node.status) == other]
+        self.wait_for([n for n in turning if n.status != other or not n.seen], other, "settle")
+        if turning:
+            self.say(f"{'starting' if power == Power.RUNNING else 'stopping'} {ranks_text(n.rank for n in turning)}")
+            self.run.call(lambda: getattr(self.able(Stops), verb)(self.handle, self.present(turning)))
+        self.wait_for([node for node in self.present(nodes) if node.status != power or not node.seen], power, verb)
+
+    def terminate(self, nodes: Sequence[NodeRecord]) -> None:
+        """A node leaves the record only when a listing confirms that it is gone."""
+        if not (nodes := self.present(nodes)):
+            return
+        self.say(f"terminating {ranks_text(node.rank for node in nodes)}")
+        self.save(*(node.but(doomed=True) for node in nodes))
+        asked_at = time.monotonic()
+
+        def ask() -> None:
+            self.provider.terminate(self.handle, self.present(nodes))
+
+        def waiting(view: View) -> list[NodeRecord]:
+            nonlocal asked_at
+            left = self.present(nodes)
+            # A machine that the provider did not know of yet shrugs the first call off.
+            if any(node.seen and node.status != Power.TERMINATING for node in left) and time.monotonic() > asked_at + 2:
+                self.run.call(ask)
+                asked_at = time.monotonic()
+            return left
+
+        try:
+            self.run.call(ask)
+        except TransientError as error:
+            ids = ", ".join(node.id for node in nodes)
+            raise WaitError(f"cannot terminate {ids}: {error.message}", "They are still recorded. Try again.") from None
+        self.until("go", waiting)
+
+    def prepare(self) -> None:
+        site = self.record.placement.site
+        others = [held for held in self.record.footholds if held.site != site]
+        if len(others) == len(self.record.footholds):
+            self.save(footholds=[*others, Foothold(provider=site.provider, region=site.region)])
+        data = self.run.call(lambda: self.provider.prepare(self.handle))
+        self.save(footholds=[*others, Foothold(provider=site.provider, region=site.region, data=data)])
+
+    def release(self, footholds: Iterable[Foothold]) -> None:
+        for held in list(footholds):
+            handle = handle_of(self.record, self.run.project, self.run.store.owner, held)
+            self.run.call(lambda: self.run.providers[handle.offer.provider].release(handle))  # noqa: B023
+            self.save(footholds=[other for other in self.record.footholds if other.site != held.site])
+
+
+# Carries out one of skyplan's own steps on one node, sets the node's marker, and says in a few words what it did.
+StepRunner = Callable[[Machines, Link, Step], str]
+
+
+def usage_of(record: ClusterRecord) -> Usage:
+    return Usage(
+        uid=record.uid,
+        name=record.name,
+        since=time.time(),
+        running=cost.running_nodes(record),
+        nodes=len(record.nodes),
+        hourly_cost=cost.hourly_now(record),
+    )

@@ -1,0 +1,109 @@
+"""Asks providers what exists: a site at a time, and all sites side by side."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+
+from skyplan.planning.inputs import Observation, View
+from skyplan.provider import CredentialsError, Node, Power, Query, TransientError
+from skyplan.provider.registry import Providers
+from skyplan.provider.retry import patiently, setting
+from skyplan.provider.threads import side_by_side
+from skyplan_schemas.machines import Site
+from skyplan_schemas.records import Recorded
+from skyplan_state.store import Store
+
+
+def recorded_sites(state: Recorded) -> set[Site]:
+    return {
+        *(record.placement.site for record in state.clusters.values()),
+        *(record.site for record in state.volumes.values()),
+        *(grave.batch.offer.site for grave in state.tombstones.values()),
+    }
+
+
+def query_for(state: Recorded, site: Site, *, nodes_only: bool = False) -> Query:
+    here = [record for record in state.clusters.values() if record.placement.site == site]
+    known: list[Node] = [node for record in here for node in record.nodes]
+    return Query(
+        state.project,
+        site.region,
+        known=known,
+        batches=[record.intent for record in here if record.intent],
+        nodes_only=nodes_only,
+        with_volumes=any(volume.site == site for volume in state.volumes.values()),
+    )
+
+
+def _patience() -> float:
+    return min(setting("SKYPLAN_RETRY_TIMEOUT", 20), 60)
+
+
+class Observer:
+    """Lists each site once for a plan, after checking whose account it is."""
+
+    def __init__(self, providers: Providers, state: Recorded) -> None:
+        self._providers = providers
+        self._state = state
+        self._began = time.time()
+        self._views: dict[Site, View] = {}
+        self._silent: dict[Site, str] = {}
+        self.accounts: dict[str, str] = {}
+        self._identifying: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def identify(self, name: str) -> str:
+        with self._identifying[name]:
+            if name not in self.accounts:
+                self.accounts[name] = patiently(self._providers[name].identity, _patience()).account
+        return self.accounts[name]
+
+    def _list(self, site: Site) -> View:
+        account = self.identify(site.provider)
+        pinned = self._state.providers.get(site.provider)
+        if pinned and pinned.account not in (None, account):
+            raise CredentialsError(
+                f'the provider "{site.provider}" was applied as the account {pinned.account}, and this is {account}',
+                "Switch to credentials of the first account. From this one, its machines would look lost.",
+            )
+        query = query_for(self._state, site)
+        return View(patiently(lambda: self._providers[site.provider].list_nodes(query), _patience()))
+
+    def look(self, sites: Iterable[Site], needed: Iterable[str] = ()) -> Observation:
+        """A site that does not answer is unknown. Bad credentials for a provider in `needed` are an error."""
+        fresh = sorted(set(sites) - self._views.keys() - self._silent.keys())
+        for site, result in zip(fresh, side_by_side(self._list, fresh, 32), strict=True):
+            if isinstance(result, View):
+                self._views[site] = result
+            elif site.provider in set(needed) and not isinstance(result, TransientError):
+                raise result
+            else:
+                self._silent[site] = result.message
+        return Observation(self._began, dict(self._views), dict(self._silent))
+
+
+class Watcher:
+    """While clusters wait for machines, those at one site share each listing."""
+
+    def __init__(self, providers: Providers, store: Store) -> None:
+        self._providers = providers
+        self._store = store
+        self._turns: defaultdict[Site, threading.Lock] = defaultdict(threading.Lock)
+        self._latest: dict[Site, tuple[float, View]] = {}
+
+    def latest(self, site: Site) -> View:
+        return self._latest[site][1] if site in self._latest else self.fresh(site)
+
+    def fresh(self, site: Site) -> View:
+        """A listing that began after this call did."""
+        asked = time.monotonic()
+        with self._turns[site]:
+            if site not in self._latest or self._latest[site][0] <= asked:
+                began = time.monotonic()
+                query = query_for(self._store.read(), site, nodes_only=True)
+                self._latest[site] = began, View(self._providers[site.provider].list_nodes(query))
+            return self._latest[site][1]
+
+
+def alive(nodes: Iterable[Node]) -> list[Node]:
+    return [node for node in nodes if node.status != Power.TERMINATED]

@@ -1,0 +1,69 @@
+"""Connects to the nodes that the plan has steps for, and records what each has finished."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from skyplan.nodes.setup import Setup
+from skyplan.planning.features import steps_for
+from skyplan.planning.inputs import Content
+from skyplan.planning.references import addresses
+from skyplan.planning.steps import OWN, Needs, as_last_applied
+from skyplan_schemas.errors import SkyplanError
+from skyplan_schemas.plan import Change
+
+from . import agent, buckets, disks, keys
+from .links import Links
+from .machines import Machines
+
+RUNNERS = keys.RUNNERS | disks.RUNNERS | buckets.RUNNERS | agent.RUNNERS
+
+
+def known_addresses(machines: Machines) -> dict[str, str | None]:
+    references = machines.record.request.references
+    values = addresses(references, machines.run.store.read().by_name()) if references else {}
+    if unknown := [reference for reference, value in values.items() if value is None]:
+        raise SkyplanError(f"clusters.{unknown[0]} has no value", "Start that cluster, and apply again.")
+    return values
+
+
+def _save_markers(machines: Machines, markers: Mapping[int, dict[str, str]]) -> None:
+    machines.save(
+        *(node.but(markers=markers[node.rank]) for node in machines.record.live_nodes if node.rank in markers)
+    )
+
+
+def set_up(machines: Machines, change: Change, links: Links) -> None:
+    runs = [*change.stages, *(run.but(name=OWN + run.name) for run in change.steps)]
+    planned = {(run.name, rank): run.forced for run in runs for rank in run.ranks}
+    if not planned:
+        return
+    run, record = machines.run, machines.record
+    values = known_addresses(machines)
+    content = Content() if change.work.boot_only else run.supplies.content(record.name, record.request, record)
+    steps = steps_for(Needs(record.request, record.placement, machines.traits, content, values))
+    if change.work.boot_only:
+        steps = as_last_applied(steps, record)
+    else:
+        hashes = {name: hashed for name, hashed in content.secrets.items() if hashed}
+        machines.save(secret_hashes=hashes, step_inputs={step.name: dict(step.inputs) for step in steps if step.inputs})
+    # Should this run die, the next plan must not trust a marker for a step that was under way.
+    undone = {
+        node.rank: {name: "" if (name, node.rank) in planned else digest for name, digest in node.markers.items()}
+        for node in machines.record.live_nodes
+    }
+    _save_markers(machines, undone)
+    setup = Setup(
+        machines.record,
+        steps,
+        planned,
+        {rank: links[rank] for _, rank in planned},
+        run.supplies,
+        values,
+        lambda kind, rank, step, text: run.say(kind, record.name, text, rank, step.removeprefix(OWN)),
+        run.checkpoint,
+        {name: partial(runner, machines) for name, runner in RUNNERS.items()},
+    )
+    try:
+        setup.run()
+    finally:
+        _save_markers(machines, setup.markers)

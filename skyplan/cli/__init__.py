@@ -1,0 +1,1 @@
+"""The commands: parse, call the API, render. Each imports the engine only when it runs."""

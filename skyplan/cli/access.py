@@ -1,0 +1,52 @@
+"""ssh."""
+
+import os
+import sys
+from collections.abc import Iterator
+from typing import Annotated, BinaryIO
+
+import typer
+
+from .common import ClusterName, Common, command
+
+app = typer.Typer()
+
+# One line, because a terminal's standard input cannot carry a script.
+_ENTER = 'cd || exit; cd sky_workdir 2>/dev/null; [ $# -gt 0 ] || set -- "${SHELL:-sh}" -l; exec "$@"'
+
+
+def _typed() -> Iterator[bytes]:
+    try:
+        while chunk := os.read(0, 1 << 16):
+            yield chunk
+    except OSError:
+        return
+
+
+def _copy_to(stream: BinaryIO, data: bytes) -> None:
+    stream.write(data)
+    stream.flush()
+
+
+@command(app, example="skyplan ssh trainer --node 1 -- nvidia-smi")
+def ssh(
+    common: Common,
+    name: ClusterName,
+    words: Annotated[
+        list[str] | None, typer.Argument(help="A command. The default is a shell.", metavar="[-- CMD...]")
+    ] = None,
+    node: Annotated[int, typer.Option(min=0, help="The node's rank.", metavar="RANK")] = 0,
+) -> None:
+    """Open a shell on a node, or run a command there and pass on its exit status."""
+    from skyplan.api.access import connected
+
+    with connected(common.open(), name, node) as transport:
+        argv = transport.in_environment(["sh", "-c", _ENTER, "skyplan", *(words or ())])
+        if os.isatty(0) and os.isatty(1):
+            status = transport.terminal(argv)
+        else:
+            out, err = sys.stdout.buffer, sys.stderr.buffer
+            status = transport.execute(
+                argv, _typed(), lambda data: _copy_to(out, data), lambda data: _copy_to(err, data)
+            )
+    raise typer.Exit(status)

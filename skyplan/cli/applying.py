@@ -1,0 +1,167 @@
+"""apply, destroy, start and stop."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from skyplan_schemas.errors import SkyplanError
+
+from .common import (
+    ClusterName,
+    Common,
+    Excludes,
+    LockTimeout,
+    Replaces,
+    Reruns,
+    Targets,
+    Yes,
+    command,
+    confirm,
+    duration,
+    require_terminal,
+)
+from .planning import print_plan, refuse_if_faulty
+
+if TYPE_CHECKING:
+    from skyplan.api.session import Session
+    from skyplan_schemas.plan import Plan
+
+app = typer.Typer()
+
+Parallelism = Annotated[int, typer.Option(min=1, help="How many clusters to work on at once.", metavar="N")]
+RetryUntilUp = Annotated[bool, typer.Option("--retry-until-up", help="Wait for capacity instead of failing.")]
+
+
+@contextmanager
+def graceful_interrupts() -> Iterator[threading.Event]:
+    """The first Ctrl-C or SIGTERM starts nothing new. The second exits: every intent is already stored."""
+    halt = threading.Event()
+
+    def interrupted(number: int, frame: object) -> None:
+        if halt.is_set():
+            os.write(
+                2, b"\x1b[?25h" * os.isatty(2) + b"\nExiting. The next apply or destroy finishes what was begun.\n"
+            )
+            os._exit(1)
+        halt.set()
+        os.write(2, b"\nStopping after the calls that are under way. Interrupt again to exit now.\n")
+
+    if threading.current_thread() is not threading.main_thread():
+        yield halt
+        return
+    before = {number: signal.signal(number, interrupted) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield halt
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def carry_out(
+    session: "Session", plan: "Plan", name: str, *, approved: bool, parallelism: int = 16, retry_until_up: bool = False
+) -> None:
+    from skyplan.api.session import ApplyOptions
+    from skyplan.render.progress import progress
+    from skyplan.render.status import failure_lines, outcome_lines
+    from skyplan.render.terminal import show
+    from skyplan_state.home import private_folder
+
+    print_plan(plan)
+    if plan.violations or (plan.errors and not plan.changes):
+        refuse_if_faulty(plan)
+    if plan.changes and not approved:
+        project = session.project.name
+        confirm(
+            "This cannot be undone." if plan.destructive else "Apply this plan?", project if plan.destructive else "yes"
+        )
+    logs = private_folder(session.project.folder) / "logs"
+    with graceful_interrupts() as halt, progress(logs, session.project.name) as (listener, log):
+        outcome = session.apply(plan, ApplyOptions(name, parallelism, retry_until_up, listener, halt))
+    show(failure_lines(outcome), stderr=True)
+    show(outcome_lines(outcome))
+    if not outcome.ok or plan.errors:
+        show([f"The log is {log}"] if log else [], stderr=True)
+        raise typer.Exit(1)
+    if up := [change.name for change in outcome.done if change.work.power == "running" and change.nodes]:
+        show(["", f"Connect with: skyplan ssh {up[0]}"])
+
+
+@command(app, example="skyplan apply --target trainer")
+def apply(
+    common: Common,
+    saved: Annotated[Path | None, typer.Argument(help="A file from `plan --out`.", metavar="[FILE]")] = None,
+    yes: Yes = False,
+    target: Targets = None,
+    exclude: Excludes = None,
+    replace: Replaces = None,
+    rerun: Reruns = None,
+    parallelism: Parallelism = 16,
+    lock_timeout: LockTimeout = "0s",
+    retry_until_up: RetryUntilUp = False,
+) -> None:
+    """Make the clusters what the spec says, or carry out a saved plan."""
+    from skyplan.api.saved_plan import project_of, read_plan
+    from skyplan.api.session import writing
+    from skyplan.planning.inputs import Options
+
+    options = Options(targets=target or (), excludes=exclude or (), replace=replace or (), rerun=rerun or ())
+    if saved:
+        if options != Options():
+            raise SkyplanError("a saved plan is applied whole", "Give those flags to `skyplan plan --out` instead.")
+        # The file was the thing reviewed, so naming it is the approval.
+        file = read_plan(saved)
+        project, desired, yes = project_of(file, common.file, common.inputs()), None, True
+    else:
+        project = common.open()
+        desired = project.desired
+    require_terminal(yes)
+    with writing(project, "apply", duration("--lock-timeout", lock_timeout)) as session:
+        plan = session.plan(desired, options) if desired else file.plan
+        carry_out(session, plan, "apply", approved=yes, parallelism=parallelism, retry_until_up=retry_until_up)
+
+
+@command(app, example="skyplan destroy --target trainer")
+def destroy(
+    common: Common,
+    yes: Yes = False,
+    target: Targets = None,
+    exclude: Excludes = None,
+    parallelism: Parallelism = 16,
+    lock_timeout: LockTimeout = "0s",
+) -> None:
+    """Terminate the project's clusters, with their disks."""
+    from skyplan.api.session import writing
+    from skyplan.planning.inputs import Options
+
+    project, options = common.open(), Options(destroy=True, targets=target or (), excludes=exclude or ())
+    desired = project.desired_for(options)
+    require_terminal(yes)
+    with writing(project, "destroy", duration("--lock-timeout", lock_timeout)) as session:
+        carry_out(session, session.plan(desired, options), "destroy", approved=yes, parallelism=parallelism)
+
+
+def _switch(common: Common, name: str, verb: str, yes: bool, lock_timeout: str) -> None:
+    from skyplan.api.access import plan_power
+    from skyplan.api.session import using
+
+    with using(common.open(), verb, duration("--lock-timeout", lock_timeout)) as session:
+        plan = plan_power(session, name, wake=verb == "start")
+        carry_out(session, plan, verb, approved=yes or not plan.destructive)
+
+
+@command(app, example="skyplan start notebook")
+def start(common: Common, name: ClusterName, yes: Yes = False, lock_timeout: LockTimeout = "0s") -> None:
+    """Wake a parked cluster, as it was last applied."""
+    _switch(common, name, "start", yes, lock_timeout)
+
+
+@command(app, example="skyplan stop notebook")
+def stop(common: Common, name: ClusterName, yes: Yes = False, lock_timeout: LockTimeout = "0s") -> None:
+    """Park a cluster: stop its machines and keep its disks. Applies leave it parked."""
+    _switch(common, name, "stop", yes, lock_timeout)

@@ -1,0 +1,150 @@
+"""The flags that every command takes, and others that several share."""
+
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from skyplan_schemas.errors import SkyplanError
+
+if TYPE_CHECKING:
+    from skyplan.api.project import Project
+    from skyplan.spec.inputs import Inputs
+
+Command = Callable[..., None]
+
+
+def _option(*names: str, help: str, metavar: str) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="Spec", show_default=False)
+
+
+@dataclass(frozen=True)
+class Common:
+    file: Annotated[Path | None, _option("-f", "--file", help="The spec.", metavar="PATH")] = None
+    project: Annotated[str | None, _option("--project", help="Override the spec's project.", metavar="NAME")] = None
+    var: Annotated[list[str] | None, _option("--var", help="Set a variable.", metavar="NAME=VALUE")] = None
+    var_file: Annotated[list[Path] | None, _option("--var-file", help="Read variables from YAML.", metavar="PATH")] = (
+        None
+    )
+    env: Annotated[list[str] | None, _option("--env", help="Set an entry of envs.", metavar="NAME[=VALUE]")] = None
+    secret: Annotated[
+        list[str] | None, _option("--secret", help="Pass a secret from the environment.", metavar="NAME[=VALUE]")
+    ] = None
+    env_file: Annotated[list[Path] | None, _option("--env-file", help="Read envs and secrets.", metavar="PATH")] = None
+
+    def inputs(self) -> "Inputs":
+        from skyplan.spec.inputs import Inputs
+
+        return Inputs(
+            self.project,
+            _pairs("--var", self.var, from_environment=False),
+            self.var_file or (),
+            _pairs("--env", self.env),
+            _pairs("--secret", self.secret),
+            self.env_file or (),
+        )
+
+    def open(self) -> "Project":
+        from skyplan.api.project import open_project
+
+        return open_project(self.file, self.inputs())
+
+
+def _pairs(flag: str, words: list[str] | None, *, from_environment: bool = True) -> dict[str, str]:
+    pairs = {}
+    for word in words or ():
+        name, equals, value = word.partition("=")
+        if not equals and not (from_environment and name in os.environ):
+            # A mistyped --secret may be the secret itself, so it is not repeated.
+            shown = flag if flag == "--secret" and not name.isupper() else f"{flag} {name}"
+            raise SkyplanError(
+                f"{shown} has no value", f"Write {flag} NAME=VALUE" + ", or export NAME." * from_environment
+            )
+        if any("\ud800" <= letter <= "\udfff" for letter in word) and flag != "--secret":
+            raise SkyplanError(f"{flag} was given bytes that are not UTF-8", "Check the terminal's encoding.")
+        pairs[name] = value if equals else os.environ[name]
+    return pairs
+
+
+def command(
+    app: typer.Typer, name: str | None = None, *, example: str, **settings: Any
+) -> Callable[[Command], Command]:
+    """Register a command whose first parameter gets the common flags."""
+    shared = list(inspect.signature(Common).parameters.values())
+
+    def register(function: Command) -> Command:
+        @functools.wraps(function)
+        def run(**values: Any) -> None:
+            function(Common(**{parameter.name: values.pop(parameter.name) for parameter in shared}), **values)
+
+        parameters = [*list(inspect.signature(function).parameters.values())[1:], *shared]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        app.command(name, epilog=f"Example: {example}", **settings)(run)
+        return function
+
+    return register
+
+
+def complete_cluster(ctx: typer.Context, incomplete: str) -> list[str]:
+    from skyplan.api.project import open_project
+    from skyplan.spec.inputs import Inputs
+
+    names: set[str] = set()
+    try:
+        file = ctx.params.get("file")
+        project = open_project(Path(file) if file else None, Inputs(ctx.params.get("project")))
+        # A bucket is too slow to ask at each press of Tab.
+        names |= set() if project.backend else set(project.home.read().by_name())
+        names |= set(project.desired.clusters)
+    except SkyplanError:
+        pass
+    return sorted(name for name in names if name.startswith(incomplete))
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def _names(flag: str, help: str, metavar: str = "NAME") -> Any:
+    return typer.Option(flag, help=help, metavar=metavar, autocompletion=complete_cluster, show_default=False)
+
+
+ClusterName = Annotated[str, typer.Argument(help="The cluster.", metavar="NAME", autocompletion=complete_cluster)]
+FormatFlag = Annotated[Format, typer.Option("--format", help="How to print the result.")]
+Yes = Annotated[bool, typer.Option("-y", "--auto-approve", help="Do not ask.")]
+LockTimeout = Annotated[str, typer.Option(help="How long to wait for another run, such as 10m.", metavar="TIME")]
+Targets = Annotated[list[str] | None, _names("--target", "Only this cluster, and what it needs.")]
+Excludes = Annotated[list[str] | None, _names("--exclude", "Not this cluster, nor what needs it.")]
+Replaces = Annotated[list[str] | None, _names("--replace", "Give this cluster new machines.")]
+Reruns = Annotated[list[str] | None, _names("--rerun", "Run its stages and job, or one stage, again.", "NAME[:STAGE]")]
+
+
+def duration(flag: str, text: str) -> float:
+    from skyplan_schemas.quantities import seconds
+
+    try:
+        return seconds(text)
+    except ValueError:
+        raise SkyplanError(f'{flag}: "{text}" is not a length of time', "Write it like 90s or 10m.") from None
+
+
+def require_terminal(approved: bool) -> None:
+    if not approved and not (sys.stdin and sys.stdin.isatty()):
+        raise SkyplanError("there is no terminal to ask for approval", "Nothing was changed. Pass -y to go ahead.")
+
+
+def confirm(question: str, word: str = "yes") -> None:
+    require_terminal(False)
+    print(f'\n{question} Type "{word}" to go ahead: ', end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline().strip()
+    if answer != word and not (word == "yes" and answer.lower() in ("y", "yes")):
+        raise SkyplanError("cancelled", "Nothing was changed.")

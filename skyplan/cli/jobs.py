@@ -1,0 +1,5 @@
+"""exec, logs, jobs and reconcile."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,101 @@
+"""plan and show."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from skyplan_schemas.errors import SkyplanError
+
+from .common import Common, Excludes, Replaces, Reruns, Targets, command
+
+if TYPE_CHECKING:
+    from skyplan_schemas.plan import Plan
+
+app = typer.Typer()
+
+
+class PlanFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+PlanFormatFlag = Annotated[PlanFormat, typer.Option("--format", help="How to print the plan.")]
+
+
+def print_plan(made: "Plan", format: PlanFormat = PlanFormat.TEXT) -> None:
+    if format == PlanFormat.JSON:
+        from skyplan.render.as_json import dumps, plan_document
+
+        print(dumps(plan_document(made)))
+    else:
+        from skyplan.render.terminal import show
+        from skyplan.render.text import plan_lines
+
+        show(plan_lines(made))
+
+
+def refuse_if_faulty(made: "Plan") -> None:
+    from skyplan_schemas.errors import Problem, ProblemsError
+
+    if notices := [*made.violations, *made.errors]:
+        raise ProblemsError(Problem(f"{n.name}: {n.message}" if n.name else n.message) for n in notices)
+
+
+@command(app, example="skyplan plan --var stage=dev --out dev.plan")
+def plan(
+    common: Common,
+    format: PlanFormatFlag = PlanFormat.TEXT,
+    out: Annotated[Path | None, typer.Option(help="Save the plan, for `skyplan apply FILE`.", metavar="FILE")] = None,
+    detailed_exitcode: Annotated[
+        bool, typer.Option("--detailed-exitcode", help="Exit 2 if there are changes.")
+    ] = False,
+    no_refresh: Annotated[bool, typer.Option("--no-refresh", help="Trust the state, and list no machines.")] = False,
+    refresh_only: Annotated[bool, typer.Option("--refresh-only", help="Show drift alone.")] = False,
+    destroy: Annotated[bool, typer.Option("--destroy", help="Plan to terminate everything.")] = False,
+    offline: Annotated[bool, typer.Option("--offline", help="Use no credentials. It cannot be applied.")] = False,
+    target: Targets = None,
+    exclude: Excludes = None,
+    replace: Replaces = None,
+    rerun: Reruns = None,
+) -> None:
+    """Show what apply would do, and what it would cost. It changes nothing."""
+    import skyplan
+
+    if refresh_only and (no_refresh or offline or destroy or replace or rerun):
+        raise SkyplanError("--refresh-only goes with none of --no-refresh, --offline, --destroy, --replace and --rerun")
+    if destroy and (replace or rerun):
+        raise SkyplanError("--destroy goes with neither --replace nor --rerun")
+    project = common.open()
+    made = skyplan.plan(
+        project,
+        destroy=destroy,
+        refresh=not no_refresh,
+        refresh_only=refresh_only,
+        offline=offline,
+        targets=target or (),
+        excludes=exclude or (),
+        replace=replace or (),
+        rerun=rerun or (),
+    )
+    if out:
+        from skyplan.api.saved_plan import save_plan
+
+        save_plan(made, project, out)
+    print_plan(made, format)
+    refuse_if_faulty(made)
+    if detailed_exitcode and (made.changes or (refresh_only and made.drift)):
+        raise typer.Exit(2)
+
+
+@command(app, example="skyplan show dev.plan --format json")
+def show(
+    common: Common,
+    saved: Annotated[Path, typer.Argument(help="A file from `plan --out`.", metavar="FILE")],
+    format: PlanFormatFlag = PlanFormat.TEXT,
+) -> None:
+    """Print a saved plan."""
+    from skyplan.api.saved_plan import read_plan
+
+    print_plan(read_plan(saved).plan, format)

@@ -1,0 +1,5 @@
+"""offers, cost and catalog."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""ssh-config and port-forward."""
+
+import typer
+
+app = typer.Typer()

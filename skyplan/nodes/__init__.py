@@ -1,0 +1,1 @@
+"""Making nodes ready: keys, files, secrets and stages, over any transport."""

@@ -1,0 +1,68 @@
+"""The private key that skyplan logs in with. It is never in the state."""
+
+import os
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from platformdirs import user_config_path
+
+from skyplan_schemas.cluster import SshAccess
+from skyplan_schemas.errors import SkyplanError
+
+
+def explicit_key(ssh: SshAccess, folder: Path) -> Path | None:
+    if given := os.environ.get("SKYPLAN_SSH_KEY"):
+        if "PRIVATE KEY" in given:
+            raise SkyplanError(
+                "SKYPLAN_SSH_KEY holds a key", "Write the key to a file, and set it to that file's path."
+            )
+        return Path(given).expanduser().absolute()
+    return folder / Path(ssh.identity_file).expanduser() if ssh.identity_file else None
+
+
+def default_key() -> Path:
+    return user_config_path("skyplan") / "id_ed25519"
+
+
+def key_path(ssh: SshAccess, folder: Path) -> Path:
+    return explicit_key(ssh, folder) or default_key()
+
+
+def _generate(path: Path) -> None:
+    from cryptography.hazmat.primitives import serialization as formats
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+    key = Ed25519PrivateKey.generate()
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
+        draft.write(key.private_bytes(formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()))
+        draft.flush()
+        os.fsync(draft.fileno())
+        # Of two runs that start together, the first one's key stands.
+        with suppress(FileExistsError):
+            os.link(draft.name, path)
+
+
+@cache
+def public_key(path: Path) -> str:
+    """The default key is made on first use."""
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives import serialization as formats
+
+    try:
+        if path == default_key() and not path.exists():
+            _generate(path)
+        data = path.read_bytes()
+        with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+            openssh = b"OPENSSH PRIVATE KEY" in data
+            key = formats.load_ssh_private_key(data, None) if openssh else formats.load_pem_private_key(data, None)
+            return key.public_key().public_bytes(formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH).decode()
+        # A key with a passphrase is used through the agent, and its public half lies beside it.
+        return " ".join(Path(f"{path}.pub").read_text().split()[:2])
+    except OSError as error:
+        raise SkyplanError(
+            f"cannot use the SSH key {error.filename}: {error.strerror}",
+            "`ssh.identity_file` or SKYPLAN_SSH_KEY names a private key. One with a passphrase needs its .pub file.",
+        ) from None

@@ -1,0 +1,1 @@
+"""Spec, state and observation in; plan out. Nothing here does I/O."""

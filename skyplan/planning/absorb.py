@@ -1,0 +1,170 @@
+"""Brings a cluster's record up to date with what was seen, and says what drifted."""
+
+from dataclasses import dataclass, field
+
+from skyplan_schemas.machines import Batch, Effect, Node, Power, Surroundings, Traits
+from skyplan_schemas.names import safe_name
+from skyplan_schemas.plan import Drift
+from skyplan_schemas.records import ClusterRecord, NodeRecord, Recorded, Tombstone
+from skyplan_schemas.resources import Port
+
+from .inputs import Observation, View
+from .jobs import job_from_notes
+from .steps import after_boot
+
+PARKED = "parked"
+_SETTLED = {Power.PENDING: Power.RUNNING, Power.STOPPING: Power.STOPPED, Power.TERMINATING: Power.TERMINATED}
+
+
+def settled(status: Power) -> Power:
+    """Where a node is heading."""
+    return _SETTLED.get(status, status)
+
+
+@dataclass
+class Absorbed:
+    record: ClusterRecord
+    unknown: str | None = None
+    """Why nothing can be said about it, and so nothing done to it."""
+    lost: list[NodeRecord] = field(default_factory=list)
+    tombstones: list[Tombstone] = field(default_factory=list)
+    drift: list[Drift] = field(default_factory=list)
+    repairs: set[Effect] = field(default_factory=set)
+
+
+def tombstone(record: ClusterRecord, batch: Batch) -> Tombstone:
+    return Tombstone(cluster=record.but(nodes=[], intent=None, candidates=[], step_inputs={}), batch=batch)
+
+
+def adopt(node: Node, rank: int, now: float, *, seen: bool) -> NodeRecord:
+    return NodeRecord(**(dict(node) | {"rank": rank}), seen=seen, recorded_at=now, last_ip=node.ip)
+
+
+def _updated(known: NodeRecord, found: Node, record: ClusterRecord) -> NodeRecord:
+    rebooted = settled(found.status) == Power.STOPPED or found.boot != known.boot
+    return known.but(
+        **(dict(found) | {"rank": known.rank}),
+        seen=True,
+        last_ip=found.ip or known.last_ip,
+        markers=after_boot(known.markers, record) if rebooted else known.markers,
+    )
+
+
+def absorb_nodes(record: ClusterRecord, view: View, now: float, lag: float) -> Absorbed:
+    result = Absorbed(record)
+    nodes = []
+    for known in record.nodes:
+        found = view.nodes.get(known.id)
+        if known.id in view.listing.unknown:
+            result.unknown = view.listing.unknown[known.id]
+            nodes.append(known)
+        elif found and found.status != Power.TERMINATED:
+            nodes.append(_updated(known, found, record))
+        elif not found and not known.seen and now < known.recorded_at + lag:
+            nodes.append(known)
+        else:
+            result.lost.append(known.but(reason=found.reason if found else ""))
+    unseen = [node for node in result.lost if not node.seen and node.id not in view.nodes]
+    for token in {node.ownership.token for node in unseen}:
+        ranks = [node.rank for node in unseen if node.ownership.token == token]
+        result.tombstones.append(tombstone(record, Batch(token=token, ranks=ranks, offer=record.placement, at=now)))
+    if intent := record.intent:
+        result.unknown = view.listing.unknown.get(intent.token, result.unknown)
+        accounted = {node.rank for node in nodes if node.ownership.token == intent.token}
+        for found in view.by_token.get(intent.token, []):
+            if found.rank in intent.ranks and found.rank not in accounted:
+                accounted.add(found.rank)
+                if found.status != Power.TERMINATED:
+                    nodes.append(adopt(found, found.rank, now, seen=True))
+        intent = None if accounted >= set(intent.ranks) else intent
+    result.record = record.but(nodes=sorted(nodes, key=lambda node: node.rank), intent=intent)
+    return result
+
+
+def _parked(record: ClusterRecord, surroundings: Surroundings | None, traits: Traits) -> str | None:
+    nodes = record.live_nodes
+    if len(nodes) >= record.request.num_nodes and all(settled(node.status) == Power.RUNNING for node in nodes):
+        return None
+    if surroundings and "notes" in traits.capabilities:
+        return surroundings.notes.get(PARKED) or (record.parked if not nodes else None)
+    if record.parked or record.unfinished or record.request.state != "running":
+        return record.parked
+    # Nothing outlives these nodes, so the only sign is that they rest in the way that they were told to.
+    autostop = record.resources.autostop
+    if not nodes:
+        down = (autostop and autostop.down) or (record.request.max_lifetime and "stop" not in traits.capabilities)
+        return "autodown" if down and record.established else None
+    may_stop = autostop or record.request.max_lifetime
+    return "autostop" if may_stop and all(settled(node.status) == Power.STOPPED for node in nodes) else None
+
+
+def _wrong_tags(node: NodeRecord, record: ClusterRecord, state: Recorded) -> dict[str, tuple[str, str | None]]:
+    expected = {"project": state.project, "cluster": record.name, "uid": record.uid, "owner": state.owner}
+    wrong: dict[str, tuple[str, str | None]] = {
+        f"skyplan-{key}": (value, found or None)
+        for key, value in expected.items()
+        if (found := getattr(node.ownership, key)) != value and found != safe_name(value)
+    }
+    if not node.ownership.token:
+        wrong["skyplan-batch"] = f"rank {node.rank}", None
+    if node.labels is not None:
+        labels = record.resources.labels.items()
+        wrong |= {key: (value, node.labels.get(key)) for key, value in labels if node.labels.get(key) != value}
+    return wrong
+
+
+def ports_text(ports: list[Port]) -> list[str]:
+    return [f"{port.port} from {', '.join(port.allowed_cidrs)}" for port in ports]
+
+
+def _find_drift(result: Absorbed, before: ClusterRecord, view: View, state: Recorded, traits: Traits) -> None:
+    record = result.record
+    surroundings = view.surroundings.get(record.uid)
+
+    def report(
+        path: str, expected: object, found: object, rank: int | None = None, repair: Effect | None = None
+    ) -> None:
+        result.repairs |= {repair} if repair else set()
+        # What an interrupted apply left half done is not somebody else's doing.
+        if not record.unfinished:
+            result.drift.append(Drift(name=record.name, rank=rank, path=path, expected=expected, found=found))
+
+    was = {node.id: settled(node.status) for node in before.live_nodes}
+    woken = before.parked and not (surroundings and surroundings.notes.get(PARKED))
+    for node in (*result.lost, *record.nodes):
+        status = Power.TERMINATED if node in result.lost else settled(node.status)
+        if node.id in was and status != was[node.id] and not record.parked and not (woken and status == Power.RUNNING):
+            report("status", was[node.id].value, status.value, node.rank)
+    for node in record.live_nodes:
+        if node.shape.instance_type not in (None, record.placement.instance_type) and record.placement.instance_type:
+            report("instance_type", record.placement.instance_type, node.shape.instance_type, node.rank)
+        if "retag" in traits.capabilities and node.id in view.nodes:
+            for key, (expected, found) in _wrong_tags(node, record, state).items():
+                report(f"tags.{key}", expected, found, node.rank, Effect.RETAG)
+    ports = record.request.open_ports(record.placement.choice)
+    if surroundings and surroundings.ports is not None and surroundings.ports != ports:
+        report("ports", ports_text(ports), ports_text(surroundings.ports), repair=Effect.PREPARE)
+
+
+def absorb(record: ClusterRecord, observation: Observation, state: Recorded, traits: Traits) -> Absorbed:
+    site = record.placement.site
+    if site in observation.silent:
+        return Absorbed(record, unknown=f"{site} did not answer: {observation.silent[site]}")
+    if (view := observation.views.get(site)) is None:
+        return Absorbed(record)
+    result = absorb_nodes(record, view, observation.now, traits.listing_lag)
+    now = result.record
+    surroundings = view.surroundings.get(record.uid)
+    owners = {node.ownership.owner for node in now.nodes} | {surroundings.ownership.owner if surroundings else ""}
+    if owners := owners - {"", state.owner}:
+        reason = f"its machines now belong to another state ({min(owners)}). `skyplan state recover` takes them back"
+        return Absorbed(record, unknown=reason)
+    if result.unknown:
+        return Absorbed(record, unknown=result.unknown)
+    if now.unfinished != "replace":
+        # The call to terminate never arrived. Whether it is still wanted is for this plan to say.
+        now = now.with_nodes(*(n.but(doomed=False) for n in now.nodes if n.doomed and n.status != Power.TERMINATING))
+    notes = surroundings.notes if surroundings else now.notes
+    result.record = now.but(parked=_parked(now, surroundings, traits), notes=notes, job=job_from_notes(now.job, notes))
+    _find_drift(result, record, view, state, traits)
+    return result

@@ -1,0 +1,315 @@
+"""Plans one cluster, node by node."""
+
+from dataclasses import dataclass, field
+
+from skyplan_schemas.errors import did_you_mean
+from skyplan_schemas.machines import Effect, Offer, Power
+from skyplan_schemas.plan import Action, Change, Cost, DiffItem, NodeChange, StageRun, Work
+from skyplan_schemas.records import ClusterRecord, NodeRecord
+from skyplan_schemas.request import ClusterRequest
+
+from . import cost
+from .absorb import Absorbed, settled
+from .effects import diff
+from .features import steps_for
+from .inputs import Content, RefusedError, World
+from .jobs import job_at_risk, plan_job
+from .placement import Fit, best_fit, candidates_for
+from .steps import OWN, Addresses, Needs, after_boot, as_last_applied, plan_steps
+from .support import can_stop, describe, require_support
+
+_ON_MACHINES = (Effect.RETYPE, Effect.GROW_DISK, Effect.PREPARE, Effect.RETAG, Effect.ATTACH)
+
+
+def expected_nodes(record: ClusterRecord) -> dict[str, Power]:
+    return {node.id: settled(node.status) for node in record.nodes if node.status != Power.TERMINATING}
+
+
+def _with_disks(nodes: list[NodeRecord]) -> int:
+    return sum(node.status != Power.TERMINATING for node in nodes)
+
+
+def _guard(change: Change, record: ClusterRecord, wanted: ClusterRequest | None) -> Change:
+    if change.disks_lost and (record.protected or (wanted and wanted.prevent_destroy)):
+        raise RefusedError(
+            f"prevent_destroy refuses to {change.action} it, as that loses {change.disks_lost} disk(s)",
+            "Apply `prevent_destroy: false` first, on its own. Deleting the key or the cluster does not lift it.",
+        )
+    return change
+
+
+def _unfinished(record: ClusterRecord) -> list[str]:
+    reasons = [f"finishes an interrupted {record.unfinished}"] if record.unfinished else []
+    if record.intent:
+        reasons.append("a create has no known outcome: its machines are adopted, or terminated if no longer wanted")
+    return reasons
+
+
+def plan_termination(name: str, record: ClusterRecord, wanted: ClusterRequest | None) -> Change:
+    disks = _with_disks(record.nodes)
+    change = Change(
+        name=name,
+        action=Action.TERMINATE,
+        destructive=bool(disks),
+        disks_lost=disks,
+        reasons=_unfinished(record),
+        diff=[DiffItem(path="state", before=record.request.state, after="terminated")] if wanted else [],
+        nodes_before=len(record.nodes),
+        nodes=[NodeChange(rank=node.rank, action=Action.TERMINATE, id=node.id) for node in record.nodes],
+        placement=record.placement,
+        hourly_cost=Cost(before=cost.hourly_now(record)),
+        work=Work(uid=record.uid, expected=expected_nodes(record)),
+    )
+    return _guard(change, record, wanted)
+
+
+def plan_bookkeeping(name: str, record: ClusterRecord, wanted: ClusterRequest, world: World) -> Change | None:
+    """What a parked cluster can take without waking: its name and its guard."""
+    items = [DiffItem(path="name", before=record.name, after=name)] if name != record.name else []
+    if wanted.prevent_destroy != record.request.prevent_destroy:
+        items.append(
+            DiffItem(path="prevent_destroy", before=record.request.prevent_destroy, after=wanted.prevent_destroy)
+        )
+    if not items:
+        return None
+    now = cost.hourly_now(record)
+    retags = name != record.name and "retag" in world.traits(record.placement.provider).capabilities
+    return Change(
+        name=name,
+        action=Action.UPDATE,
+        diff=items,
+        nodes_before=len(record.nodes),
+        nodes_after=len(record.nodes),
+        placement=record.placement,
+        hourly_cost=Cost(before=now, after=now, at_most=now),
+        work=Work(
+            uid=record.uid,
+            request=record.request.but(prevent_destroy=wanted.prevent_destroy),
+            effects=[Effect.RETAG] if retags else [],
+            expected=expected_nodes(record),
+        ),
+    )
+
+
+@dataclass
+class ClusterPlanner:
+    name: str
+    wanted: ClusterRequest
+    seen: Absorbed | None
+    addresses: Addresses
+    world: World
+    reasons: list[str] = field(default_factory=list)
+    _stopping: list[NodeRecord] = field(default_factory=list)
+    """The nodes that stop, for good or for a change of type."""
+
+    @property
+    def record(self) -> ClusterRecord | None:
+        return self.seen.record if self.seen else None
+
+    @property
+    def power(self) -> Power:
+        return Power.STOPPED if self.name in self.world.options.park else Power(self.wanted.state)
+
+    def plan(self) -> Change | None:
+        record = self.record
+        fit = best_fit(self.wanted, record, self.world) if record else None
+        replacing = bool(record and fit and self._must_replace(record, fit))
+        kept = [] if record is None or replacing else [n for n in record.live_nodes if n.rank < self.wanted.num_nodes]
+        offers = self._offers(fit, replacing=replacing)
+        effects = self._effects(fit, kept)
+        nodes = self._nodes(kept, offers[0], effects)
+        content, boot_only = self._content(nodes)
+        needs = Needs(self.wanted, offers[0], self.world.traits(offers[0].provider), content, self.addresses)
+        runs = self._steps(kept, nodes, needs, boot_only=boot_only)
+        job = plan_job(self.name, needs, record, nodes, self.power, self.world.options)
+        items = self._diff(offers[0], fit, content)
+        if record:
+            self.reasons += _unfinished(record)
+            if not (nodes or runs or job or items or effects or self.reasons or self._notes_are_stale(record)):
+                return None
+        running = self.wanted.num_nodes if self.power == Power.RUNNING else 0
+        missing = len(kept) < self.wanted.num_nodes and self.name in self.world.options.park
+        count = len(kept) if missing else self.wanted.num_nodes
+        prices = [cost.hourly(offer, count, running) for offer in offers]
+        disks = self._disks_lost(nodes)
+        disturbs = any(node.action != Action.START and node.action != Action.UPDATE for node in nodes) or self._stopping
+        cancels = (job and job.cancels) or (record and record.live_nodes and disturbs and job_at_risk(record))
+        change = Change(
+            name=self.name,
+            action=self._action(nodes, replacing=replacing),
+            destructive=bool(disks or cancels),
+            disks_lost=disks,
+            reasons=self.reasons,
+            diff=items,
+            nodes_before=len(record.live_nodes) if record else 0,
+            nodes_after=count,
+            nodes=nodes,
+            stages=[run for run in runs if not run.name.startswith(OWN)],
+            steps=[run.but(name=run.name.removeprefix(OWN)) for run in runs if run.name.startswith(OWN)],
+            job=job,
+            placement=offers[0],
+            candidates=offers[1:],
+            hourly_cost=Cost(
+                before=cost.hourly_now(record) if record else 0, after=prices[0], at_most=cost.dearest(prices)
+            ),
+            work=Work(
+                uid=record.uid if record else None,
+                request=self.wanted,
+                effects=sorted(effects),
+                expected=expected_nodes(record) if record else {},
+                files=content.files,
+                needs_secrets=self._needed_secrets(runs, kept, content),
+                power=self.power,
+                parks=self.name in self.world.options.park,
+                boot_only=boot_only,
+            ),
+        )
+        return _guard(change, record, self.wanted) if record else change
+
+    def _must_replace(self, record: ClusterRecord, fit: Fit) -> bool:
+        if not _with_disks(record.nodes):
+            return False
+        if self.name in self.world.options.replace:
+            self.reasons.append("--replace was given")
+            return True
+        traits = self.world.traits(record.placement.provider)
+        if not traits.divisible and 0 < len(record.live_nodes) < record.request.num_nodes and not record.intent:
+            self.reasons.append(f"a node is gone, and {record.placement.provider} cannot add one to an allocation")
+            return True
+        return bool(fit.forced) or (record.unfinished == "replace" and any(node.doomed for node in record.nodes))
+
+    def _offers(self, fit: Fit | None, *, replacing: bool) -> list[Offer]:
+        record = self.record
+        if record and fit and not replacing and (record.live_nodes or self.name in self.world.options.park):
+            if self.wanted != record.request:
+                require_support(self.wanted, fit.offer, self.world.traits(fit.offer.provider))
+            return [fit.offer]
+        if (
+            record
+            and self.wanted == record.request
+            and record.candidates
+            and (record.intent or self.world.options.wake)
+        ):
+            offers = record.candidates
+        else:
+            offers = candidates_for(self.wanted, self.world)
+        if record and fit and record.intent and self.wanted == record.request:
+            # The same request again, so that its token finds whatever the first one made.
+            offers = [fit.offer, *(offer for offer in offers if offer != fit.offer)]
+        answering = [offer for offer in offers if offer.site not in self.world.observation.silent]
+        return answering or offers
+
+    def _effects(self, fit: Fit | None, kept: list[NodeRecord]) -> set[Effect]:
+        if not (self.seen and fit and kept):
+            return set()
+        record = self.seen.record
+        capabilities = self.world.traits(fit.offer.provider).capabilities
+        effects = (fit.effects | self.seen.repairs) & set(_ON_MACHINES)
+        if record.unfinished:
+            effects |= {Effect.PREPARE, Effect.RETAG}
+        if record.name != self.name:
+            effects.add(Effect.RETAG)
+        if "retype" in capabilities and any(_other_type(node, fit.offer) for node in kept):
+            effects.add(Effect.RETYPE)
+        return effects if "retag" in capabilities else effects - {Effect.RETAG}
+
+    def _nodes(self, kept: list[NodeRecord], offer: Offer, effects: set[Effect]) -> list[NodeChange]:
+        """Fill the missing ranks and drop the highest, so that the head and its disk survive."""
+        kept_ids = {node.id for node in kept}
+        going = [node for node in self.record.nodes if node.id not in kept_ids] if self.record else []
+        parks = self.name in self.world.options.park
+        missing = set() if parks else set(range(self.wanted.num_nodes)) - {node.rank for node in kept}
+        changes = [NodeChange(rank=node.rank, action=Action.TERMINATE, id=node.id) for node in going if not parks]
+        changes += [NodeChange(rank=rank, action=Action.CREATE) for rank in sorted(missing)]
+        for node in kept:
+            if settled(node.status) != self.power:
+                action = Action.START if self.power == Power.RUNNING else Action.STOP
+                changes.append(NodeChange(rank=node.rank, action=action, id=node.id))
+            elif Effect.GROW_DISK in effects or (Effect.RETYPE in effects and _other_type(node, offer)):
+                changes.append(NodeChange(rank=node.rank, action=Action.UPDATE, id=node.id))
+        if parks and not can_stop(offer, self.world.traits(offer.provider)):
+            raise RefusedError(f"{describe(offer)} cannot be stopped", "`skyplan destroy --target NAME` terminates it.")
+        self._stopping = [
+            node
+            for node in kept
+            if settled(node.status) == Power.RUNNING
+            and (self.power == Power.STOPPED or (Effect.RETYPE in effects and _other_type(node, offer)))
+        ]
+        return sorted(changes, key=lambda change: change.rank)
+
+    def _disks_lost(self, nodes: list[NodeChange]) -> int:
+        if self.record is None:
+            return 0
+        going = {node.id for node in nodes if node.action == Action.TERMINATE}
+        erased = len(self._stopping) if self.record.placement.stop_erases else 0
+        return _with_disks([node for node in self.record.nodes if node.id in going]) + erased
+
+    def _content(self, nodes: list[NodeChange]) -> tuple[Content, bool]:
+        boot_only = self.name in self.world.options.wake and all(node.action != Action.CREATE for node in nodes)
+        if boot_only or self.power != Power.RUNNING:
+            return Content(), boot_only
+        return self.world.content(self.name, self.wanted, self.record), False
+
+    def _steps(
+        self, kept: list[NodeRecord], nodes: list[NodeChange], needs: Needs, *, boot_only: bool
+    ) -> list[StageRun]:
+        forced = self.world.options.reruns(self.name)
+        stages = [stage.name for stage in self.wanted.setup]
+        if unknown := sorted(forced - {"", "run", *stages}):
+            hint = did_you_mean(unknown[0], stages, f"Its stages are: {', '.join(stages) or 'none'}.")
+            raise RefusedError(f'it has no stage "{unknown[0]}"', hint)
+        if self.power != Power.RUNNING:
+            if forced:
+                raise RefusedError("it is stopped, so nothing can run on it", "Set `state: running`.")
+            return []
+        steps = steps_for(needs)
+        markers: dict[int, dict[str, str] | None] = dict.fromkeys(range(self.wanted.num_nodes))
+        if record := self.record:
+            booting = {node.id for node in self._stopping} | {n.id for n in nodes if n.action == Action.START}
+            markers |= {n.rank: after_boot(n.markers, record) if n.id in booting else n.markers for n in kept}
+            steps = as_last_applied(steps, record) if boot_only else steps
+        return plan_steps(steps, markers, record, forced)
+
+    def _diff(self, offer: Offer, fit: Fit | None, content: Content) -> list[DiffItem]:
+        if not (self.record and fit):
+            return []
+        record = self.record
+        unknown = {reference for reference, value in self.addresses.items() if value is None}
+        forced = fit.forced if _with_disks(record.nodes) else set()
+        choice = fit.offer.choice if forced else offer.choice
+        items = diff((record.request, record.placement.choice), (self.wanted, choice), forced, unknown)
+        if record.name != self.name:
+            items.insert(0, DiffItem(path="name", before=record.name, after=self.name))
+        rotated = {name for name, hashed in content.secrets.items() if record.secret_hashes.get(name, hashed) != hashed}
+        names = rotated | (set(self.wanted.secrets) ^ set(record.request.secrets))
+        return items + [DiffItem(path=f"secrets.{name}", sensitive=True) for name in sorted(names)]
+
+    def _needed_secrets(self, runs: list[StageRun], kept: list[NodeRecord], content: Content) -> list[str]:
+        ranks = {rank for run in runs if run.name == f"{OWN}secrets" for rank in run.ranks}
+        if self.record and ranks <= {node.rank for node in kept if f"{OWN}secrets" in node.markers}:
+            hashes = self.record.secret_hashes
+            return [
+                name for name, hashed in content.secrets.items() if ranks and (not hashed or hashed != hashes.get(name))
+            ]
+        return list(self.wanted.secrets) if ranks else []
+
+    def _notes_are_stale(self, record: ClusterRecord) -> bool:
+        """Parking a cluster that is already stopped, or waking one that already runs, still changes its note."""
+        options = self.world.options
+        return (self.name in options.park and not record.parked) or (self.name in options.wake and bool(record.parked))
+
+    def _action(self, nodes: list[NodeChange], *, replacing: bool) -> Action:
+        record = self.record
+        if replacing:
+            return Action.REPLACE
+        if record is None or not record.established:
+            return Action.CREATE
+        actions = {node.action for node in nodes}
+        flipped = record.request.state != self.wanted.state
+        if self.power == Power.STOPPED:
+            return Action.STOP if flipped or actions == {Action.STOP} or self.world.options.park else Action.UPDATE
+        return Action.START if flipped or record.parked or actions == {Action.START} else Action.UPDATE
+
+
+def _other_type(node: NodeRecord, offer: Offer) -> bool:
+    return bool(offer.instance_type and node.shape.instance_type not in (None, offer.instance_type))

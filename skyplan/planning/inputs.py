@@ -1,0 +1,88 @@
+"""What the planner is given."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from skyplan_schemas.errors import SkyplanError
+from skyplan_schemas.machines import Listing, Node, Offer, Site, Surroundings, Traits
+from skyplan_schemas.records import ClusterRecord, Recorded
+from skyplan_schemas.request import ClusterRequest, Desired, ResourceRequest
+
+
+class RefusedError(SkyplanError):
+    """One cluster cannot be planned. The planner goes on, and reports them all."""
+
+
+class View:
+    """A listing, indexed once."""
+
+    def __init__(self, listing: Listing) -> None:
+        self.listing = listing
+        self.nodes = {node.id: node for node in listing.nodes}
+
+    @cached_property
+    def by_token(self) -> dict[str, list[Node]]:
+        found: dict[str, list[Node]] = {}
+        for node in self.listing.nodes:
+            found.setdefault(node.ownership.token, []).append(node)
+        return found
+
+    @cached_property
+    def surroundings(self) -> dict[str, Surroundings]:
+        return {item.ownership.uid: item for item in self.listing.surroundings}
+
+
+@dataclass(frozen=True)
+class Observation:
+    """A site in neither mapping was not looked at, and the state is taken at its word."""
+
+    now: float = 0
+    views: Mapping[Site, View] = field(default_factory=dict)
+    silent: Mapping[Site, str] = field(default_factory=dict)
+    """Sites that did not answer, with the reason."""
+
+
+@dataclass(frozen=True)
+class Content:
+    """Digests of what a cluster takes from the user's machine."""
+
+    files: str | None = None
+    watched: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """For each stage, and for `run`, the digest of each file that its patterns match."""
+    secrets: Mapping[str, str | None] = field(default_factory=dict)
+    """Slow hashes. One that is not set here keeps its recorded hash, or is `None` if it has none."""
+
+
+@dataclass(frozen=True)
+class Options:
+    destroy: bool = False
+    refresh_only: bool = False
+    targets: Sequence[str] = ()
+    excludes: Sequence[str] = ()
+    replace: Sequence[str] = ()
+    rerun: Sequence[str] = ()
+    """`NAME` or `NAME:STAGE`."""
+    wake: Sequence[str] = ()
+    park: Sequence[str] = ()
+
+    def reruns(self, name: str) -> set[str]:
+        """The stages to force. The empty name stands for all of them, and `run`."""
+        return {stage for cluster, _, stage in (item.partition(":") for item in self.rerun) if cluster == name}
+
+    def wakes(self, name: str) -> bool:
+        return name in self.wake or name in self.replace or bool(self.reruns(name))
+
+
+@dataclass(frozen=True)
+class World:
+    """The functions only look things up, and are called only for the clusters that need them."""
+
+    desired: Desired
+    recorded: Recorded
+    observation: Observation
+    traits: Callable[[str], Traits]
+    offers: Callable[[ResourceRequest], Sequence[Offer]]
+    """Those that meet one alternative, cheapest first. It raises SkyplanError to say why there are none."""
+    content: Callable[[str, ClusterRequest, ClusterRecord | None], Content]
+    options: Options = field(default_factory=Options)

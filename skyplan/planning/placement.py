@@ -1,0 +1,139 @@
+"""Where a cluster's machines go, and whether the present ones will still do."""
+
+from dataclasses import dataclass, field
+
+from skyplan_schemas.errors import SkyplanError
+from skyplan_schemas.fit import place_misfits, shape_misfits
+from skyplan_schemas.machines import Effect, Offer, Shape, Traits
+from skyplan_schemas.records import ClusterRecord
+from skyplan_schemas.request import ClusterRequest, ResourceRequest
+
+from .effects import changed_fields, effect_of, fields_of
+from .inputs import RefusedError, World
+from .support import can_stop, require_support
+
+MAX_CANDIDATES = 20
+
+
+def candidates_for(request: ClusterRequest, world: World) -> list[Offer]:
+    """In the order in which apply tries them."""
+    found: list[Offer] = []
+    causes: list[SkyplanError] = []
+    for index, choice in enumerate(request.resources):
+        verdicts: dict[tuple[str, bool], bool] = {}
+        try:
+            offers = world.offers(choice)
+        except SkyplanError as error:
+            causes.append(error)
+            continue
+        taken = 0
+        for offer in offers:
+            offer = offer.but(choice=index)
+            if (kind := (offer.provider, offer.can_stop)) not in verdicts:
+                try:
+                    require_support(request, offer, world.traits(offer.provider))
+                    verdicts[kind] = True
+                except RefusedError as error:
+                    causes.insert(0, error)
+                    verdicts[kind] = False
+            if verdicts[kind]:
+                found.append(offer)
+                if (taken := taken + 1) == MAX_CANDIDATES:
+                    break
+    if not found:
+        messages = "; ".join(dict.fromkeys(cause.message for cause in causes)) or "nothing on offer fits"
+        raise RefusedError(messages, causes[0].hint if causes else "")
+
+    def order(offer: Offer) -> tuple[bool, int, bool, float]:
+        full = offer.available is not None and offer.available < request.num_nodes
+        return full, request.resources[offer.choice].preference, offer.price is None, offer.price or 0
+
+    return sorted(found, key=order)[:MAX_CANDIDATES]
+
+
+@dataclass
+class Fit:
+    """What it takes to turn the present machines into one of the alternatives."""
+
+    offer: Offer
+    forced: set[str] = field(default_factory=set)
+    """The fields that force a replacement."""
+    effects: set[Effect] = field(default_factory=set)
+
+
+def _shapes(record: ClusterRecord) -> list[Shape]:
+    known = [record.placement.model_copy(update=node.shape.model_dump(exclude_none=True)) for node in record.live_nodes]
+    return [record.placement] if record.placement.instance_type or not known else list(known)
+
+
+def _still_fits(wanted: ResourceRequest, record: ClusterRecord, traits: Traits) -> bool:
+    price = record.placement.price
+    if wanted.max_hourly_cost is not None and (price is None or price > wanted.max_hourly_cost):
+        return False
+    return not any(shape_misfits(wanted, shape, at_least=not traits.own_machines) for shape in _shapes(record))
+
+
+def _retyped(wanted: ResourceRequest, record: ClusterRecord, world: World) -> Offer | None:
+    """An offer in the same zone that meets the request. The present type is preferred, whatever its price."""
+    present = record.placement
+    if present.instance_type is None:
+        return None
+    here = wanted.but(provider=present.provider, region=present.region or None, zone=present.zone)
+    try:
+        offers = world.offers(here)
+    except SkyplanError:
+        return None
+    same = [offer for offer in offers if offer.instance_type == present.instance_type]
+    traits = world.traits(present.provider)
+    # A disk that boots on one architecture does not on another.
+    others = [offer for offer in offers if offer.data.get("arch") == present.data.get("arch")]
+    return next(iter(same or (others if "retype" in traits.capabilities and can_stop(present, traits) else [])), None)
+
+
+def _misplaced(key: str, wanted: ResourceRequest, record: ClusterRecord, world: World) -> bool:
+    present = record.placement
+    if key == "resources.image_id":
+        image = wanted.image_in(present.region)
+        return image != record.resources.image_in(present.region) and (
+            image is None or image != record.launch.get("image_id")
+        )
+    if key == "resources.provider" and wanted.provider is None:
+        declared = world.desired.declared
+        return present.provider not in declared if declared else world.traits(present.provider).by_name_only
+    return key.removeprefix("resources.") in place_misfits(wanted, present)
+
+
+def _fit(request: ClusterRequest, choice: int, record: ClusterRecord, world: World) -> Fit:
+    wanted, traits = request.resources[choice], world.traits(record.placement.provider)
+    fit = Fit(record.placement.but(choice=choice))
+    reshaped = set()
+    for key in changed_fields(fields_of(record.request, record.placement.choice), fields_of(request, choice)):
+        effect = Effect.RECORD if key in traits.ignores else effect_of(key, traits.effects)
+        if effect == Effect.RETYPE:
+            reshaped.add(key)
+        elif (
+            effect == Effect.REPLACE
+            or (effect == Effect.PLACE and _misplaced(key, wanted, record, world))
+            or (effect == Effect.RESIZE and not traits.divisible)
+            or (effect == Effect.GROW_DISK and "grow_disk" not in traits.capabilities)
+            or (effect == Effect.GROW_DISK and wanted.disk_size < record.resources.disk_size)
+            or (effect == Effect.RETAG and "retag" not in traits.capabilities)
+        ):
+            fit.forced.add(key)
+        elif effect != Effect.PLACE:
+            fit.effects.add(effect)
+    if reshaped and not _still_fits(wanted, record, traits):
+        if not fit.forced and (offer := _retyped(wanted, record, world)):
+            fit.offer = offer.but(choice=choice)
+            fit.effects |= {Effect.RETYPE} if offer.instance_type != record.placement.instance_type else set()
+        elif not fit.forced or "retype" not in traits.capabilities:
+            fit.forced |= reshaped
+    return fit
+
+
+def best_fit(request: ClusterRequest, record: ClusterRecord, world: World) -> Fit:
+    """A placement never moves while some alternative allows it."""
+    if request == record.request:
+        return Fit(record.placement)
+    fits = [_fit(request, choice, record, world) for choice in range(len(request.resources))]
+    return min(fits, key=lambda fit: (len(fit.forced), Effect.RETYPE in fit.effects, len(fit.effects)))

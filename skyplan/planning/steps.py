@@ -1,0 +1,118 @@
+"""The steps that make a node ready, their digests, and which of them must run where."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from skyplan_schemas.cluster import Stage
+from skyplan_schemas.machines import Offer, Traits
+from skyplan_schemas.plan import StageRun
+from skyplan_schemas.records import ClusterRecord
+from skyplan_schemas.request import ClusterRequest, ResourceRequest, fill_references
+
+from .inputs import Content
+
+# A stage's name cannot begin with this, so skyplan's own steps never collide with one.
+OWN = "@"
+EVERY_BOOT = "every boot"
+Addresses = Mapping[str, str | None]
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    """What it depends on, in words, each with a digest. With none, it undoes itself where it once ran."""
+    stage: Stage | None = None
+    nodes: str = "all"
+
+    @cached_property
+    def digest(self) -> str | None:
+        return digest_of(dict(self.inputs)) if self.inputs else None
+
+    @property
+    def every_boot(self) -> bool:
+        return EVERY_BOOT in self.inputs
+
+    def runs_on(self, rank: int) -> bool:
+        return self.nodes == "all" or (rank == 0) == (self.nodes == "head")
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a cluster's steps are made from. Plan and apply build the same one."""
+
+    request: ClusterRequest
+    offer: Offer
+    traits: Traits
+    content: Content = field(default_factory=Content)
+    addresses: Addresses = field(default_factory=dict)
+
+    @property
+    def resources(self) -> ResourceRequest:
+        return self.request.resources[self.offer.choice]
+
+
+def env_inputs(envs: Mapping[str, str], content: Content, addresses: Addresses) -> dict[str, str]:
+    inputs = {f"env {name}": digest_of(fill_references(value, addresses)) for name, value in envs.items()}
+    return inputs | {f"secret {name}": digest_of(hashed) for name, hashed in content.secrets.items()}
+
+
+def as_last_applied(steps: list[Step], record: ClusterRecord) -> list[Step]:
+    """`start` runs what belongs to each boot, and nothing that depends on the files of whoever types it."""
+    applied = [Step(step.name, record.step_inputs.get(step.name, {}), step.stage, step.nodes) for step in steps]
+    return [step for step in applied if step.every_boot]
+
+
+def after_boot(markers: dict[str, str], record: ClusterRecord) -> dict[str, str]:
+    return {name: digest for name, digest in markers.items() if EVERY_BOOT not in record.step_inputs.get(name, {})}
+
+
+def what_changed(before: Mapping[str, str], after: Mapping[str, str]) -> str:
+    changed = [key for key in {**after, **before} if before.get(key) != after.get(key)]
+    changed = [key for key in changed if key != "an earlier stage"] or changed
+    more = f" and {len(changed) - 3} more" if changed[3:] else ""
+    return f"{', '.join(changed[:3])}{more} changed" if changed else ""
+
+
+def _reason(step: Step, record: ClusterRecord | None) -> str:
+    if record is None or step.name not in record.step_inputs:
+        return "new stage" if step.stage else "not done yet"
+    if not step.inputs:
+        return "no longer wanted"
+    changed = what_changed(record.step_inputs[step.name], step.inputs)
+    return changed or ("runs at every boot" if step.every_boot else "not finished")
+
+
+def plan_steps(
+    steps: list[Step], markers: Mapping[int, Mapping[str, str] | None], record: ClusterRecord | None, forced: set[str]
+) -> list[StageRun]:
+    """`markers` has each rank that will run, with `None` for a node that is yet to be made."""
+    runs = []
+    redone: set[int] = set()
+    for step in steps:
+        force = step.stage is not None and not forced.isdisjoint({"", step.name})
+        why: dict[str, list[int]] = {}
+        for rank, done in markers.items():
+            if not step.runs_on(rank):
+                continue
+            if done is None:
+                reason = "new node" if step.inputs else ""
+            elif done.get(step.name) != step.digest:
+                reason = _reason(step, record)
+                if step.stage and not step.every_boot:
+                    redone.add(rank)
+            else:
+                reason = (
+                    "asked for" if force else "an earlier stage runs again" if step.stage and rank in redone else ""
+                )
+            if reason:
+                why.setdefault(reason, []).append(rank)
+        runs += [StageRun(name=step.name, reason=reason, ranks=ranks, forced=force) for reason, ranks in why.items()]
+    return runs

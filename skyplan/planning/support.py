@@ -1,0 +1,58 @@
+"""Refuses, by name, a key that a provider or skyplan itself cannot carry out."""
+
+from collections.abc import Iterator
+
+from skyplan_schemas.machines import Offer, Traits
+from skyplan_schemas.request import ClusterRequest
+
+from . import features
+from .effects import changed_fields, fields_of, written_as
+from .inputs import RefusedError
+from .steps import Needs
+
+# A provider lists in its traits those of these that it honours or ignores. The engine carries out all the others.
+PROVIDER_KEYS = frozenset(
+    {f"resources.{key}" for key in ("region", "zone", "instance_type", "use_spot", "image_id", "ports", "labels")}
+    | {f"resources.{key}" for key in ("disk_size", "disk_tier", "network_tier", "local_disk", "ephemeral_storage")}
+    | {f"resources.{key}" for key in ("accelerator_args", "priority", "priority_class", "volumes")}
+    | {"ssh.allowed_cidrs", "static_ip", "high_availability", "volumes"}
+)
+_USUAL = fields_of(ClusterRequest(), 0)
+
+
+def keys_in_use(request: ClusterRequest, choice: int) -> list[str]:
+    return changed_fields(_USUAL, fields_of(request, choice))
+
+
+def _obstacles(request: ClusterRequest, offer: Offer, traits: Traits) -> Iterator[str]:
+    used = keys_in_use(request, offer.choice)
+    for key in used:
+        if key in PROVIDER_KEYS and key not in traits.honours and key not in traits.ignores:
+            written = key if key in ("resources.region", "resources.zone") else written_as(key)
+            yield f'"{written}" is not supported on {offer.provider}'
+        elif key.startswith("config.") and key[7:] not in ("docker", "nvidia_gpus") and key not in traits.honours:
+            yield f'"{key}" is not supported on {offer.provider}'
+    if request.state == "stopped" and not can_stop(offer, traits):
+        yield f'"state: stopped" is not supported on {describe(offer)}'
+    yield from features.obstacles(Needs(request, offer, traits))
+
+
+def can_stop(offer: Offer, traits: Traits) -> bool:
+    return "stop" in traits.capabilities and offer.can_stop
+
+
+def describe(offer: Offer) -> str:
+    return f"spot machines of {offer.provider}" if offer.use_spot else offer.provider
+
+
+def require_support(request: ClusterRequest, offer: Offer, traits: Traits) -> None:
+    if found := list(_obstacles(request, offer, traits)):
+        raise RefusedError("; ".join(found), "Remove the key, or choose another provider. Nothing is ever ignored.")
+
+
+def ignored_keys(request: ClusterRequest, offer: Offer, traits: Traits) -> list[str]:
+    return [
+        f'"{key}" has no effect on {offer.provider}: {traits.ignores[key]}'
+        for key in keys_in_use(request, offer.choice)
+        if key in traits.ignores
+    ]

@@ -1,0 +1,22 @@
+"""What a reviewer should notice about a change."""
+
+from collections.abc import Iterator
+
+from skyplan_schemas.plan import Action, Change, Notice
+
+from .inputs import World
+from .support import ignored_keys
+
+
+def warnings_for(change: Change, world: World) -> Iterator[Notice]:
+    request, offer = change.work.request, change.placement
+    if request is None or offer is None or not (change.diff or change.action in (Action.CREATE, Action.REPLACE)):
+        return
+    traits = world.traits(offer.provider)
+    for message in ignored_keys(request, offer, traits):
+        yield Notice(code="no-effect", name=change.name, message=message)
+    for port in request.resources[offer.choice].ports if "resources.ports" in traits.honours else ():
+        if {"0.0.0.0/0", "::/0"} & set(port.allowed_cidrs):
+            yield Notice(code="open-port", name=change.name, message=f"port {port.port} is open to the internet")
+    if offer.note:
+        yield Notice(code="offer", name=change.name, message=offer.note)

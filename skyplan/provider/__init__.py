@@ -1,0 +1,81 @@
+"""What a provider plugin imports. `__all__` is the promised part."""
+
+from skyplan_schemas.machines import (
+    Allocation,
+    Batch,
+    Disk,
+    Effect,
+    Listing,
+    Node,
+    Offer,
+    Ownership,
+    Power,
+    Shape,
+    Surroundings,
+    Traits,
+)
+from skyplan_schemas.names import safe_name
+from skyplan_schemas.request import ResourceRequest
+from skyplan_schemas.spec import ProviderConfig
+
+from .base import Cluster, Context, Identity, Login, Provider, Query, Volume
+from .capabilities import GrowsDisks, HasVolumes, KeepsNotes, LiveOffers, Retags, Retypes, Stops, StopsItself
+from .errors import (
+    CapacityError,
+    CredentialsError,
+    InvalidError,
+    ProviderError,
+    QuotaError,
+    TransientError,
+    UnreachableError,
+    require,
+)
+from .machine_access import CloudConfig, connect_over_ssh
+from .tags import batch_tags, read_tags
+from .transport import Transport
+
+__all__ = [
+    "Allocation",
+    "Batch",
+    "CapacityError",
+    "CloudConfig",
+    "Cluster",
+    "Context",
+    "CredentialsError",
+    "Disk",
+    "Effect",
+    "GrowsDisks",
+    "HasVolumes",
+    "Identity",
+    "InvalidError",
+    "KeepsNotes",
+    "Listing",
+    "LiveOffers",
+    "Login",
+    "Node",
+    "Offer",
+    "Ownership",
+    "Power",
+    "Provider",
+    "ProviderConfig",
+    "ProviderError",
+    "Query",
+    "QuotaError",
+    "ResourceRequest",
+    "Retags",
+    "Retypes",
+    "Shape",
+    "Stops",
+    "StopsItself",
+    "Surroundings",
+    "Traits",
+    "TransientError",
+    "Transport",
+    "UnreachableError",
+    "Volume",
+    "batch_tags",
+    "connect_over_ssh",
+    "read_tags",
+    "require",
+    "safe_name",
+]

@@ -1,0 +1,178 @@
+"""The part that every provider implements."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+from skyplan_schemas.machines import Allocation, Batch, Disk, Listing, Node, Offer, Ownership, Traits
+from skyplan_schemas.request import ClusterRequest, ResourceRequest, VolumeRequest
+from skyplan_schemas.resources import Port
+from skyplan_schemas.spec import ProviderConfig
+
+from .tags import ownership_tags
+from .transport import Transport
+
+Config = TypeVar("Config", bound=ProviderConfig)
+
+
+@dataclass(frozen=True)
+class Context:
+    name: str
+    """The provider's name in the spec."""
+    folder: Path
+    """The spec's folder."""
+    identity_file: str | None = None
+    """The project's `ssh.identity_file`, for a provider that must log in before any cluster exists."""
+    proxy_jump: str | None = None
+
+    def path(self, written: str) -> Path:
+        return self.folder / Path(written).expanduser()
+
+
+@dataclass(frozen=True)
+class Identity:
+    account: str
+    """Equal for all credentials that see the same machines. The state pins it."""
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Query:
+    project: str | None
+    """`None` asks for every project's machines."""
+    region: str = ""
+    known: Sequence[Node] = ()
+    """Machines to report even if their tags no longer match. Only `id`, `zone` and `data` are sure to be set."""
+    batches: Sequence[Batch] = ()
+    """Creates with an open outcome. Put a token in `Listing.unknown` if its machines could be out of sight."""
+    nodes_only: bool = False
+    """The engine is waiting for machines, so `surroundings` and `volumes` may be left empty."""
+    with_volumes: bool = False
+
+
+@dataclass(frozen=True)
+class Cluster:
+    ownership: Ownership
+    request: ClusterRequest
+    offer: Offer
+    public_key: str | None = None
+    launch: dict[str, Any] = field(default_factory=dict)
+    """What `resolve` returned for this placement before. Later nodes should get the same image."""
+    prepared: dict[str, Any] = field(default_factory=dict)
+    """What `prepare` returned. It is empty after a crash, so `release` must find things by their tags."""
+    nodes: Sequence[Node] = ()
+
+    @property
+    def resources(self) -> ResourceRequest:
+        return self.request.resources[self.offer.choice]
+
+    @property
+    def tags(self) -> dict[str, str]:
+        """The user's labels and skyplan's own, for every resource that is made."""
+        return {**self.resources.labels, **ownership_tags(self.ownership)}
+
+    @property
+    def open_ports(self) -> list[Port]:
+        """The listed ports, and SSH."""
+        return self.request.open_ports(self.offer.choice)
+
+    @property
+    def resource_name(self) -> str:
+        """A name for the cluster's other resources, which a rename does not change. 24 characters."""
+        return f"skyplan-{self.ownership.uid}"
+
+    def node_name(self, batch: Batch, rank: int, limit: int = 63) -> str:
+        """Unique, readable, and a valid host name."""
+        suffix = f"-{rank}-{batch.token[:10]}"
+        words = re.sub(r"[^a-z0-9]+", "-", f"{self.ownership.project}-{self.ownership.cluster}".lower())
+        return (words if words[0].isalpha() else f"s{words}")[: limit - len(suffix)].rstrip("-") + suffix
+
+
+@dataclass(frozen=True)
+class Volume:
+    ownership: Ownership
+    """`cluster` holds the volume's name, and `token` the create's."""
+    request: VolumeRequest
+    region: str = ""
+    zone: str | None = None
+    disk: Disk | None = None
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return {**self.request.labels, **ownership_tags(self.ownership)}
+
+
+@dataclass(frozen=True)
+class Login:
+    identity_file: Path | None = None
+    user: str | None = None
+    proxy_jump: str | None = None
+    host_key: str | None = None
+    """The key that this node showed before. Any other is refused."""
+
+
+class Provider(ABC, Generic[Config]):
+    """Translates. The engine waits, retries, fails over and records, and calls from many threads.
+
+    Every method may be repeated with the same arguments. Only `create` need not be safe to repeat, and says so in
+    its traits. The constructor must be cheap: import the SDK and connect when a method needs it.
+    """
+
+    config_model: ClassVar[type[ProviderConfig]] = ProviderConfig
+    traits: ClassVar[Traits] = Traits()
+
+    def __init__(self, config: Config, context: Context) -> None:
+        self.config = config
+        self.context = context
+
+    @abstractmethod
+    def identity(self) -> Identity: ...
+
+    def has_credentials(self) -> bool:
+        """A quick look at files and variables, with no network, for a spec that names no provider."""
+        return False
+
+    def default_regions(self) -> list[str]:
+        """Where to place a cluster when neither the spec nor a catalog names a region."""
+        return self.config.regions or [""]
+
+    def all_regions(self) -> list[str]:
+        """Where to search for machines that no state knows."""
+        return self.default_regions()
+
+    def refine(self, offers: list[Offer], resources: ResourceRequest) -> list[Offer]:
+        """Turn the catalog's offers into this account's, by naming zones or dropping some. It only reads."""
+        return offers
+
+    @abstractmethod
+    def list_nodes(self, query: Query) -> Listing:
+        """Read every page, and raise rather than return a part. Include terminated machines that are still listed."""
+
+    def resolve(self, cluster: Cluster) -> dict[str, Any]:
+        """Look up what a create needs, such as the image, and refuse what cannot work. It only reads."""
+        return {}
+
+    def prepare(self, cluster: Cluster) -> dict[str, Any]:
+        """Make the cluster's other resources, such as its firewall and key, or bring them into line."""
+        return {}
+
+    def release(self, cluster: Cluster) -> None:
+        """Remove all that `prepare` made. Raise TransientError while something is still in use."""
+
+    @abstractmethod
+    def create(self, cluster: Cluster, batch: Batch) -> Allocation:
+        """Ask for one machine for each of `batch.ranks`, tagged in the same call. Do not wait for them to boot."""
+
+    @abstractmethod
+    def terminate(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        """A machine that is already gone is no error."""
+
+    @abstractmethod
+    def connect(self, cluster: Cluster, node: Node, login: Login) -> Transport:
+        """Raise UnreachableError while the node is not yet up."""
+
+    def close(self) -> None:
+        """Drop connections."""

@@ -1,0 +1,92 @@
+"""The optional parts of a provider. The planner refuses what needs one that is missing."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+from skyplan_schemas.machines import Disk, Node, Offer
+from skyplan_schemas.request import ResourceRequest
+
+from .base import Cluster, Volume
+
+
+class LiveOffers(ABC):
+    @abstractmethod
+    def offers(self, resources: ResourceRequest) -> list[Offer]:
+        """The offers that meet the request, in place of a catalog. Raise CapacityError to say why there is none."""
+
+
+class Stops(ABC):
+    @abstractmethod
+    def stop(self, cluster: Cluster, nodes: Sequence[Node]) -> None: ...
+
+    @abstractmethod
+    def start(self, cluster: Cluster, nodes: Sequence[Node]) -> None: ...
+
+
+class Retypes(ABC):
+    @abstractmethod
+    def retype(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        """Give stopped machines the instance type of `cluster.offer`."""
+
+
+class GrowsDisks(ABC):
+    @abstractmethod
+    def grow_disks(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        """Grow boot disks to `cluster.resources.disk_size`. Leave those that are as large already."""
+
+
+class Retags(ABC):
+    @abstractmethod
+    def retag(self, cluster: Cluster, nodes: Sequence[Node], remove: Sequence[str]) -> None:
+        """Put `cluster.tags` on the nodes and the cluster's other resources, and take off the labels in `remove`.
+
+        Where a node's `ownership.token` is empty, as after an import, also tag it with its rank. Other tags stay.
+        """
+
+
+class KeepsNotes(ABC):
+    @abstractmethod
+    def write_notes(self, cluster: Cluster, notes: Mapping[str, str | None]) -> None:
+        """Set short values on something that outlives the nodes. `None` removes one. Listings report them."""
+
+
+class StopsItself(ABC):
+    @abstractmethod
+    def self_stop_program(self, cluster: Cluster) -> str:
+        """Python source for the head node, which uses the standard library alone and holds no user's credential.
+
+        It defines `write_notes(notes)`, as above, and `rest(down)`, which stops or terminates the cluster's nodes,
+        the workers first. The engine asks for it again whenever the nodes change.
+        """
+
+
+class HasVolumes(ABC):
+    @abstractmethod
+    def create_volume(self, volume: Volume) -> Disk:
+        """Repeating it with the same token makes nothing new. With `request.existing`, look that one up."""
+
+    @abstractmethod
+    def update_volume(self, volume: Volume) -> None:
+        """Bring its size and tags into line."""
+
+    @abstractmethod
+    def delete_volume(self, volume: Volume) -> None: ...
+
+    @abstractmethod
+    def attach_volume(self, cluster: Cluster, node: Node, volume: Volume) -> list[str]:
+        """Return the paths at which the device may appear, or none if the provider has mounted it."""
+
+    @abstractmethod
+    def detach_volume(self, cluster: Cluster, node: Node, volume: Volume) -> None: ...
+
+
+CAPABILITIES: dict[str, type] = {
+    "offers": LiveOffers,
+    "stop": Stops,
+    "retype": Retypes,
+    "grow_disk": GrowsDisks,
+    "retag": Retags,
+    "notes": KeepsNotes,
+    "self_stop": StopsItself,
+    "volumes": HasVolumes,
+}

@@ -1,0 +1,56 @@
+"""What a provider may raise. The type tells the engine what to do next."""
+
+from importlib.util import find_spec
+from typing import Literal
+
+from skyplan_schemas.errors import SkyplanError
+
+Scope = Literal["offer", "zone", "region", "account"]
+
+
+class ProviderError(SkyplanError):
+    """The provider refused. The engine does not try again."""
+
+
+class InvalidError(ProviderError):
+    """The request itself is wrong."""
+
+
+class CredentialsError(ProviderError):
+    """Credentials are missing, expired or not allowed to do this."""
+
+
+class CapacityError(ProviderError):
+    """No machines to be had. The engine skips this instance type throughout `scope`, and tries the next candidate."""
+
+    def __init__(self, message: str, hint: str = "", *, scope: Scope = "zone") -> None:
+        super().__init__(message, hint)
+        self.scope = scope
+
+
+class QuotaError(CapacityError):
+    def __init__(self, message: str, hint: str = "", *, scope: Scope = "region") -> None:
+        super().__init__(message, hint, scope=scope)
+
+
+class TransientError(ProviderError):
+    """Worth trying again. `refused` says that the call surely had no effect, as with throttling."""
+
+    def __init__(self, message: str, hint: str = "", *, refused: bool = False, retry_after: float = 0) -> None:
+        super().__init__(message, hint)
+        self.refused = refused
+        self.retry_after = retry_after
+
+
+class UnreachableError(TransientError):
+    """A node did not answer, or the connection to it broke."""
+
+
+def require(module: str, extra: str) -> None:
+    """Check that an SDK is installed, without importing it."""
+    try:
+        found = find_spec(module)
+    except ModuleNotFoundError:
+        found = None
+    if found is None:
+        raise ProviderError(f"the {extra} provider needs {module}", f"Install it: pip install 'skyplan[{extra}]'")

@@ -1,0 +1,275 @@
+"""A provider whose nodes are folders and process groups on hosts that already exist."""
+
+import json
+import threading
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from skyplan_schemas.cluster import MAX_NODES
+from skyplan_schemas.errors import SkyplanError
+from skyplan_schemas.machines import Allocation, Batch, Effect, Listing, Node, Offer, Power, Surroundings, Traits
+from skyplan_schemas.request import ResourceRequest
+
+from .base import Cluster, Config, Login, Provider, Query
+from .capabilities import KeepsNotes, LiveOffers, Retags, Stops
+from .errors import CapacityError
+from .host_survey import Claim, Survey, gpus_for, read_survey
+from .tags import batch_tags, ranks_tag, read_tags
+from .threads import all_or_raise, side_by_side
+from .transport import Result, Transport, shell_file
+
+_TAKEN = 3
+
+FOLDER_TRAITS = Traits(
+    honours=frozenset({"resources.labels"}),
+    ignores={
+        "resources.disk_size": "a node shares its host's disk",
+        "resources.ports": "skyplan does not change a host's firewall",
+        "ssh.allowed_cidrs": "skyplan does not change a host's firewall",
+    },
+    effects={"resources.disk_size": Effect.RECORD},
+    idempotent_create=True,
+    listing_lag=0,
+    wait_timeout=120,
+    needs_key=False,
+    own_machines=False,
+    address_survives_stop=True,
+)
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    root: str
+    """The folder that holds its nodes. A relative one starts at the account's home."""
+    accelerators: str | None = None
+    access: dict[str, Any] = field(default_factory=dict)
+    """How to reach it. Each node keeps a copy, so that it is still found after its host has left the spec."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.name, self.root
+
+
+class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes):
+    one_node_a_host: ClassVar[bool] = True
+    """If so, a node with no GPUs also takes the whole host."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._surveys: dict[tuple[str, str], Survey | SkyplanError] = {}
+        # Clusters of one run would otherwise each take a part of what one of them needs.
+        self._claiming = threading.Lock()
+
+    @abstractmethod
+    def hosts(self) -> list[Host]: ...
+
+    @abstractmethod
+    def reach(self, host: Host, environment: Mapping[str, str]) -> Transport: ...
+
+    @abstractmethod
+    def addresses(self, host: Host, survey: Survey) -> tuple[str, str]:
+        """The address for people, and the one for other nodes."""
+
+    def _host_of(self, node: Node) -> Host:
+        name, root = node.data["host"], node.data["root"]
+        return next((host for host in self.hosts() if host.key == (name, root)), None) or Host(
+            name, root, node.data.get("accelerators"), node.data["access"]
+        )
+
+    def _run(self, host: Host, *args: str) -> Result:
+        return self.reach(host, {}).script(shell_file(__file__, "host.sh"), [host.root, *args])
+
+    def _survey(self, hosts: Sequence[Host], *, fresh: bool) -> list[tuple[Host, Survey | SkyplanError]]:
+        def look(host: Host) -> Survey:
+            said = self._run(host, "survey", "declared" if host.accelerators else "detect")
+            return read_survey(said.check(f"look at {host.name}"), host.accelerators)
+
+        stale = [host for host in hosts if fresh or host.key not in self._surveys]
+        found = dict(zip((host.key for host in stale), side_by_side(look, stale), strict=True))
+        self._surveys.update(found)
+        return [(host, found.get(host.key) or self._surveys[host.key]) for host in hosts]
+
+    def _node(self, host: Host, survey: Survey, claim: Claim) -> Node:
+        ownership, rank = read_tags(claim.tags)
+        ip, internal_ip = self.addresses(host, survey)
+        power = claim.fields.get("power")
+        return Node(
+            id=claim.id,
+            status=Power(power) if power in list(Power) else Power.STOPPED,
+            ownership=ownership,
+            rank=rank,
+            ip=ip,
+            internal_ip=internal_ip,
+            shape=survey.shape(len(claim.gpus)),
+            labels=claim.tags,
+            created_at=_created_at(claim),
+            boot=f"{survey.facts['boot']}.{claim.fields.get('boot')}",
+            data={
+                "host": host.name,
+                "root": host.root,
+                "access": host.access,
+                "accelerators": host.accelerators,
+                "folder": f"{survey.facts['root']}/{claim.id}",
+                "host_home": survey.facts["home"],
+                "host_key": self.reach(host, {}).host_key,
+                "gpus": claim.gpus,
+                "tags": claim.tags,
+            },
+        )
+
+    def list_nodes(self, query: Query) -> Listing:
+        known = {node.id: self._host_of(node) for node in query.known if "host" in node.data}
+        hosts = {host.key: host for host in (*known.values(), *self.hosts())}
+        nodes: dict[str, Node] = {}
+        surroundings: dict[str, Surroundings] = {}
+        unknown: dict[str, str] = {}
+        gaps = []
+        for host, survey in self._survey(list(hosts.values()), fresh=True):
+            here = {node_id for node_id, home in known.items() if home.key == host.key}
+            if isinstance(survey, SkyplanError):
+                gaps.append(survey.message)
+                open_tokens = [batch.token for batch in query.batches if host.name in batch.launch["hosts"]]
+                unknown |= dict.fromkeys([*here, *open_tokens], " ".join([survey.message, survey.hint]).strip())
+                continue
+            own = {claim.id for claim in survey.own_claims} - known.keys()
+            for claim in survey.claims:
+                if claim.id in here or (claim.id in own and query.project in (None, read_tags(claim.tags)[0].project)):
+                    node = nodes.setdefault(claim.id, self._node(host, survey, claim))
+                    if node.rank == 0 or node.ownership.uid not in surroundings:
+                        surroundings[node.ownership.uid] = Surroundings(ownership=node.ownership, notes=claim.notes)
+        return Listing(nodes=[*nodes.values()], surroundings=[*surroundings.values()], unknown=unknown, gaps=gaps)
+
+    def _room(self, survey: Survey, wanted: ResourceRequest) -> int:
+        """How many such nodes the host can still take."""
+        gpus = gpus_for(wanted)
+        if not self.one_node_a_host:
+            return survey.free_gpus // gpus if gpus else MAX_NODES
+        return int(survey.free_gpus >= gpus if gpus else not any(claim.slots for claim in survey.own_claims))
+
+    def _suitable(self, wanted: ResourceRequest, *, fresh: bool) -> list[tuple[Host, Survey]]:
+        surveys = self._survey(self.hosts(), fresh=fresh)
+        fitting = [(host, found) for host, found in surveys if isinstance(found, Survey) and found.could_hold(wanted)]
+        if not fitting:
+            lines = [f"  {host.name}: {_describe(found)}" for host, found in surveys]
+            raise CapacityError(f"no host of {self.context.name} can hold such a node", "\n".join(lines))
+        # The tightest fit first, which leaves large and empty hosts for those who need them.
+        return sorted(fitting, key=lambda pair: pair[1].free_gpus)
+
+    def offers(self, resources: ResourceRequest) -> list[Offer]:
+        fitting = self._suitable(resources, fresh=False)
+        rooms = [self._room(survey, resources) for _, survey in fitting]
+        silent = [found.message for found in self._surveys.values() if isinstance(found, SkyplanError)]
+        offer = Offer(
+            provider=self.context.name,
+            accelerators=fitting[0][1].shape(gpus_for(resources)).accelerators,
+            price=0,
+            disk_price=0,
+            available=None if MAX_NODES in rooms else sum(rooms),
+            data={"shortage": "; ".join([*_holders(fitting), *silent])},
+        )
+        return [offer]
+
+    def resolve(self, cluster: Cluster) -> dict[str, Any]:
+        return {"hosts": [host.name for host, _ in self._suitable(cluster.resources, fresh=False)]}
+
+    def create(self, cluster: Cluster, batch: Batch) -> Allocation:
+        wanted = cluster.resources
+        with self._claiming:
+            hosts = [pair for pair in self._suitable(wanted, fresh=True) if pair[0].name in batch.launch["hosts"]]
+            made = {claim.id for _, survey in hosts for claim in survey.own_claims}
+            ranks = [rank for rank in batch.ranks if f"{batch.token}-{rank}" not in made]
+            free = [
+                (host, survey)
+                for host, survey in hosts
+                if not (self.one_node_a_host and _has_node_of(survey, cluster))
+                for _ in range(min(len(ranks), self._room(survey, wanted)))
+            ]
+            while ranks:
+                if len(free) < len(ranks):
+                    raise CapacityError(
+                        f"{self.context.name} has no room for {len(ranks)} more node(s): "
+                        + ("; ".join(_holders(self._suitable(wanted, fresh=True))) or "it has too few hosts")
+                    )
+                tries = list(zip(ranks, free, strict=False))
+                won = all_or_raise(lambda pair: self._claim(cluster, batch, pair[0], *pair[1]), tries, most=32)
+                free = free[len(ranks) :]
+                ranks = [rank for rank, claimed in zip(ranks, won, strict=True) if not claimed]
+        listed = self.list_nodes(Query(cluster.ownership.project)).nodes
+        return Allocation(nodes=[node for node in listed if node.ownership.token == batch.token])
+
+    def _claim(self, cluster: Cluster, batch: Batch, rank: int, host: Host, survey: Survey) -> bool:
+        claim = json.dumps({"tags": cluster.tags | batch_tags(batch, rank), "created_at": time.time()})
+        wanted = str(gpus_for(cluster.resources) or ("host" if self.one_node_a_host else "none"))
+        result = self._run(host, "claim", f"{batch.token}-{rank}", claim, wanted, str(survey.gpu_count))
+        if result.status != _TAKEN:
+            result.check(f"claim {host.name}")
+        return result.status == 0
+
+    def _each(self, nodes: Sequence[Node], verb: str, args: Callable[[Node], list[str]] = lambda _: []) -> None:
+        def act(node: Node) -> None:
+            host = self._host_of(node)
+            self._run(host, verb, node.id, *args(node)).check(f"{verb} {node.id} on {host.name}")
+
+        all_or_raise(act, nodes, most=128 if self.one_node_a_host else 8)
+
+    def terminate(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        self._each(nodes, "remove")
+
+    def stop(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        self._each(nodes, "stop")
+
+    def start(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        self._each(nodes, "start")
+
+    def retag(self, cluster: Cluster, nodes: Sequence[Node], remove: Sequence[str]) -> None:
+        def claim(node: Node) -> list[str]:
+            tags = cluster.tags | ranks_tag(node.id.partition("-")[0], [node.rank or 0])
+            return [json.dumps({"tags": tags, "created_at": node.created_at})]
+
+        self._each(nodes, "retag", claim)
+
+    def write_notes(self, cluster: Cluster, notes: Mapping[str, str | None]) -> None:
+        self._each(cluster.nodes, "note", lambda _: [word or "" for pair in notes.items() for word in pair])
+
+    def connect(self, cluster: Cluster, node: Node, login: Login) -> Transport:
+        environment = {
+            "HOME": f"{node.data['folder']}/home",
+            "SKYPLAN_HOST_HOME": node.data["host_home"],
+            # host.sh finds the node's processes by this. The ";" keeps rank 1 from matching rank 10.
+            "SKYPLAN_NODE_ID": f"{node.id};",
+            "SKYPLAN_BOOT_FILE": f"{node.data['folder']}/boot",
+        }
+        if node.data["gpus"]:
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(node.data["gpus"])
+        return self.reach(self._host_of(node), environment)
+
+
+def _created_at(claim: Claim) -> float | None:
+    try:
+        return float(json.loads(claim.fields["claim"])["created_at"])
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def _has_node_of(survey: Survey, cluster: Cluster) -> bool:
+    return any(read_tags(claim.tags)[0].uid == cluster.ownership.uid for claim in survey.own_claims)
+
+
+def _describe(found: Survey | SkyplanError) -> str:
+    if isinstance(found, SkyplanError):
+        return " ".join([found.message, found.hint]).strip()
+    shape = found.shape(found.gpu_count)
+    return f"{shape.cpus:g} CPUs, {shape.memory:g} GB, {shape.accelerators or 'no GPUs'}"
+
+
+def _holders(hosts: Sequence[tuple[Host, Survey]]) -> list[str]:
+    return [
+        f"{claim.holder} holds {'GPU ' + ','.join(claim.gpus) + ' of ' if claim.gpus else ''}{host.name}"
+        for host, survey in hosts
+        for claim in survey.own_claims
+        if claim.slots
+    ]

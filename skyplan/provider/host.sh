@@ -1,0 +1,194 @@
+# shellcheck shell=sh
+# Keeps nodes as folders of a host: host.sh ROOT VERB ARGUMENTS...
+# ROOT/ID holds claim (tags), machine, slots, power, boot and notes/, and home/ is the node's `~`.
+set -u
+root=$1 verb=$2
+shift 2
+case $root in /*) ;; *) root=$HOME/$root ;; esac
+# A home may be shared by many hosts, so each claim names its own.
+machine=$(uname -n)
+
+fail() {
+    printf '%s\n' "$1" >&2
+    exit "${2:-1}"
+}
+
+put() {
+    printf '%s\n' "$2" >"$1.$$" && mv -f "$1.$$" "$1"
+}
+
+field() {
+    value=
+    [ ! -r "$1" ] || IFS= read -r value <"$1"
+}
+
+survey() {
+    printf 'root %s\nhome %s\nmachine %s\n' "$root" "$HOME" "$machine"
+    printf 'cpus %s\n' "$(getconf _NPROCESSORS_ONLN 2>/dev/null || nproc)"
+    if [ -r /proc/meminfo ]; then
+        read -r _ kilobytes _ </proc/meminfo
+        field /proc/sys/kernel/random/boot_id
+    else
+        kilobytes=$(($(sysctl -n hw.memsize) / 1024))
+        value=$(sysctl -n kern.bootsessionuuid 2>/dev/null)
+    fi
+    printf 'memory %s\nboot %s\naddress %s\n' "$kilobytes" "$value" "${SSH_CONNECTION:-}"
+    if [ "$1" = detect ] && command -v nvidia-smi >/dev/null 2>&1; then
+        nvidia-smi --query-gpu=name,memory.total --format=csv,noheader,nounits 2>/dev/null | sed -n '/,/s/^/gpu /p'
+    fi
+    [ ! -e "$root" ] || [ -r "$root" ] || fail "cannot read $root"
+    for folder in "$root"/*; do
+        [ -e "$folder/claim" ] || continue
+        printf 'node %s\n' "${folder##*/}"
+        for name in claim machine slots power boot; do
+            field "$folder/$name"
+            printf '.%s %s\n' "$name" "$value"
+        done
+        for note in "$folder"/notes/*; do
+            field "$note"
+            [ -z "$value" ] || printf '.note %s %s\n' "${note##*/}" "$value"
+        done
+    done
+}
+
+lock() {
+    lock_file=$root/.lock-$machine tries=0
+    until mkdir -p "$root" && ln -s "$$" "$lock_file" 2>/dev/null; do
+        tries=$((tries + 1))
+        [ -w "$root" ] || [ "$tries" -lt 5 ] || fail "cannot write in $root"
+        [ "$tries" -lt 600 ] || fail "$lock_file is held by another process"
+        holder=$(readlink "$lock_file") || continue
+        if ! kill -0 "$holder" 2>/dev/null && [ ! -d "/proc/$holder" ]; then
+            [ "$(readlink "$lock_file")" != "$holder" ] || rm -f "$lock_file"
+        fi
+        sleep 0.05 2>/dev/null || sleep 1
+    done
+    trap 'rm -f "$lock_file"' EXIT
+}
+
+# claim ID CLAIM WANTED GPUS: WANTED is "host", "none" or a number of GPUs. Status 3 means that they are taken.
+claim() {
+    [ ! -e "$root/$1/claim" ] || return 0
+    lock
+    taken=' '
+    for folder in "$root"/*; do
+        field "$folder/machine"
+        [ "$value" = "$machine" ] || continue
+        field "$folder/slots"
+        [ -z "$value" ] || taken="$taken$value "
+    done
+    slots=
+    case $3:$taken in
+    none:*) ;;
+    'host: ') slots=host ;;
+    host:* | *' host '*) fail taken 3 ;;
+    *)
+        gpu=0 found=0
+        while [ "$found" -lt "$3" ]; do
+            [ "$gpu" -lt "$4" ] || fail taken 3
+            case $taken in *" $gpu "*) ;; *) slots=${slots:+$slots }$gpu found=$((found + 1)) ;; esac
+            gpu=$((gpu + 1))
+        done
+        ;;
+    esac
+    # The claim appears whole or not at all.
+    draft=$root/.new-$1
+    mkdir -p "$draft/home" "$draft/notes" && chmod 700 "$draft/home" &&
+        put "$draft/machine" "$machine" && put "$draft/slots" "$slots" && put "$draft/power" running &&
+        put "$draft/boot" 0 && put "$draft/claim" "$2" && mv "$draft" "$root/$1" && return 0
+    rm -rf "$draft"
+    fail "cannot write in $root"
+}
+
+# The node's processes: those that carry its id in their environment, their descendants, and their process groups.
+processes() {
+    if [ -r /proc/self/environ ]; then
+        grep -l -s "SKYPLAN_NODE_ID=$1;" /proc/[0-9]*/environ | sed 's|^/proc/\([0-9]*\)/.*|ours \1|'
+        cat /proc/[0-9]*/stat 2>/dev/null | sed -n 's/^\([0-9]*\) (.*) \([^Z]\) \([0-9]*\) \([0-9]*\) .*/\1 \3 \4/p'
+    else
+        ps -A -E -ww -o pid= -o command= | awk -v id="$1" 'index($0, "SKYPLAN_NODE_ID=" id ";") { print "ours", $1 }'
+        ps -A -o pid= -o ppid= -o pgid=
+    fi | awk -v self="$$" '
+        $1 == "ours" { ours[$2] = 1; next }
+        { parent[$1] = $2; group[$1] = $3 }
+        END {
+            do {
+                grew = 0
+                for (pid in parent)
+                    if (!(pid in ours) && (parent[pid] in ours || group[pid] in ours)) grew = ours[pid] = 1
+            } while (grew)
+            for (pid in ours) if (pid in parent && group[pid] != group[self]) print pid
+        }'
+}
+
+end_processes() {
+    round=0
+    while pids=$(processes "$1") && [ -n "$pids" ]; do
+        # shellcheck disable=SC2086 # a list of numbers
+        case $round in
+        0) kill -TERM $pids 2>/dev/null ;;
+        ?|[1-4]?) ;;
+        100) fail "processes of $1 do not end: $pids" ;;
+        *) kill -KILL $pids 2>/dev/null ;;
+        esac
+        round=$((round + 1))
+        sleep 0.1 2>/dev/null || sleep 1
+    done
+}
+
+# Deleting through a mount would delete a bucket or a host's disk.
+unmount_all() {
+    real=$(cd "$1" && pwd -P) || return 0
+    mounts_under "$real" | while IFS= read -r point; do
+        fusermount3 -uz "$point" || fusermount -uz "$point" || umount -l "$point" || umount "$point"
+    done 2>/dev/null
+    left=$(mounts_under "$real")
+    [ -z "$left" ] || fail "$left is still mounted, so nothing was deleted. Unmount it."
+}
+
+mounts_under() {
+    if [ -r /proc/self/mounts ]; then
+        cut -d ' ' -f 2 /proc/self/mounts | sed 's/\\040/ /g'
+    else
+        mount | sed 's/^.* on \(.*\) (.*$/\1/'
+    fi | sort -r | while IFS= read -r point; do
+        case $point in "$1"/*) printf '%s\n' "$point" ;; esac
+    done
+}
+
+remove() {
+    put "$root/$1/power" terminating
+    end_processes "$1"
+    unmount_all "$root/$1" || exit
+    find "$root/$1/home" -type d ! -perm -700 -exec chmod u+rwx {} \; 2>/dev/null
+    rm -rf "${root:?}/$1/home" && rm -rf "${root:?}/$1" || exit
+    rmdir "$root" 2>/dev/null || true
+}
+
+case $verb in
+survey | claim)
+    "$verb" "$@"
+    exit
+    ;;
+esac
+[ -e "$root/$1/claim" ] || exit 0
+case $verb in
+stop) put "$root/$1/power" stopping && end_processes "$1" && put "$root/$1/power" stopped ;;
+start)
+    field "$root/$1/power"
+    [ "$value" != running ] || exit 0
+    field "$root/$1/boot"
+    put "$root/$1/boot" "$((value + 1))" && put "$root/$1/power" running
+    ;;
+remove) remove "$1" ;;
+retag) put "$root/$1/claim" "$2" ;;
+note)
+    notes=$root/$1/notes
+    shift
+    while [ $# -gt 1 ]; do
+        if [ -n "$2" ]; then put "$notes/$1" "$2"; else rm -f "$notes/$1"; fi || exit
+        shift 2
+    done
+    ;;
+*) fail "unknown verb $verb" ;;
+esac

@@ -1,0 +1,41 @@
+"""What cloud VM providers share: their address keys, and logging in to a machine."""
+
+from skyplan_schemas.machines import Node
+from skyplan_schemas.spec import ProviderConfig
+
+from .base import Login
+from .errors import ProviderError
+from .transport import Transport
+
+
+class CloudConfig(ProviderConfig):
+    use_internal_ips: bool = False
+    """Give machines no public address, and reach them by their private one."""
+    ssh_port: int | None = None
+    """The port that the image's sshd listens on, if it is not 22 and your SSH configuration does not say."""
+
+
+def connect_over_ssh(
+    config: CloudConfig, node: Node, login: Login, user: str, port: int | None = None, proxy_command: str | None = None
+) -> Transport:
+    """`user` is the image's account, which the spec's `ssh.user` overrides."""
+    from .ssh import SshTransport
+    from .ssh_settings import SshTarget
+
+    address = node.internal_ip if config.use_internal_ips else node.ip
+    if address is None:
+        raise ProviderError(
+            f"{node.id} has no {'private' if config.use_internal_ips else 'public'} address",
+            "Set `use_internal_ips` on the provider to match its network, with `ssh.proxy_jump` if you need a way in.",
+        )
+    target = SshTarget(
+        address,
+        port or config.ssh_port,
+        login.user or user,
+        login.identity_file,
+        login.proxy_jump,
+        proxy_command,
+        host_key=login.host_key,
+        reused_address=True,
+    )
+    return SshTransport(target)

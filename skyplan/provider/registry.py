@@ -1,0 +1,86 @@
+"""Finds providers by entry point, and makes each one once."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from skyplan_schemas.errors import SkyplanError
+from skyplan_schemas.machines import Traits
+from skyplan_schemas.request import ProviderEntry
+
+from .base import Context, Provider
+from .capabilities import CAPABILITIES
+from .retry import setting
+
+
+@cache
+def installed() -> dict[str, EntryPoint]:
+    return {point.name: point for point in entry_points(group="skyplan.providers")}
+
+
+@cache
+def provider_class(kind: str) -> type[Provider[Any]]:
+    if kind not in installed():
+        raise SkyplanError(
+            f'the provider "{kind}" is not built yet',
+            f"Use one of {', '.join(sorted(installed()))}, or install a plugin for it.",
+        )
+    try:
+        found: type[Provider[Any]] = installed()[kind].load()
+    except Exception as error:
+        raise SkyplanError(f'the provider "{kind}" cannot be loaded: {error}', "Reinstall its package.") from error
+    return found
+
+
+@cache
+def traits_of(kind: str) -> Traits:
+    found = provider_class(kind)
+    capabilities = frozenset(name for name, protocol in CAPABILITIES.items() if issubclass(found, protocol))
+    return replace(found.traits, capabilities=capabilities)
+
+
+class Providers:
+    """The providers of one run. A name with no entry is the provider of that name, with its defaults."""
+
+    def __init__(self, entries: Mapping[str, ProviderEntry], folder: Path) -> None:
+        self._entries = entries
+        self._folder = folder
+        self._made: dict[str, Provider[Any]] = {}
+        self._mutex = threading.Lock()
+
+    def entry(self, name: str) -> ProviderEntry:
+        return self._entries.get(name) or ProviderEntry(type=name)
+
+    def traits(self, name: str) -> Traits:
+        traits = traits_of(self.entry(name).type)
+        return replace(
+            traits,
+            listing_lag=traits.listing_lag and setting("SKYPLAN_LISTING_LAG", traits.listing_lag),
+            wait_timeout=setting("SKYPLAN_WAIT_TIMEOUT", traits.wait_timeout),
+        )
+
+    def __getitem__(self, name: str) -> Provider[Any]:
+        with self._mutex:
+            if name not in self._made:
+                entry = self.entry(name)
+                found = provider_class(entry.type)
+                try:
+                    config = found.config_model.model_validate(entry.config)
+                except ValidationError as error:
+                    key = ".".join(map(str, error.errors()[0]["loc"]))
+                    raise SkyplanError(
+                        f'the provider "{name}" cannot be set up: {key}: {error.errors()[0]["msg"]}',
+                        f"Describe it under `providers: {name}:` in the spec.",
+                    ) from None
+                self._made[name] = found(config, Context(name, self._folder, entry.identity_file, entry.proxy_jump))
+            return self._made[name]
+
+    def close(self) -> None:
+        for provider in self._made.values():
+            provider.close()

@@ -1,0 +1,111 @@
+"""The way to a node. Stages, files and jobs are written once, on top of this."""
+
+import itertools
+import os
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Protocol
+
+from .errors import ProviderError, UnreachableError
+
+Sink = Callable[[bytes], None]
+
+# A script and its arguments travel as the first line of standard input. So they are in no process list, any login
+# shell can pass the command on, and the rest of the input is left for the script.
+_BOOTSTRAP = ["sh", "-c", 'IFS= read -r line && eval "$(printf %b "$line")"', "skyplan"]
+# Start-up files may print, so a script's own output is what follows this.
+_BEGIN = b"::skyplan::\n"
+
+
+@cache
+def shell_file(beside: str, name: str) -> str:
+    return Path(beside).with_name(name).read_text()
+
+
+class Stream(Protocol):
+    """A connection to a port on the node. A socket is one."""
+
+    def sendall(self, data: bytes, /) -> None: ...
+    def recv(self, size: int, /) -> bytes: ...
+    def shutdown(self, how: int, /) -> None: ...
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int
+    stdout: bytes = b""
+    stderr: bytes = b""
+
+    def check(self, what: str) -> str:
+        if self.status:
+            said = self.stderr.decode(errors="replace").strip()[-2000:]
+            raise ProviderError(f"cannot {what}: {said or f'exit code {self.status}'}")
+        return os.fsdecode(self.stdout)
+
+
+class Transport(ABC):
+    environment: Mapping[str, str] = {}
+    """Set for everything that runs on the node. A `HOME` here makes the node a folder of its host."""
+    host_key: str | None = None
+    """The key that the node showed, for the engine to pin."""
+
+    @abstractmethod
+    def execute(self, argv: Sequence[str], stdin: Iterable[bytes], stdout: Sink, stderr: Sink) -> int:
+        """Run a program, drain both streams as it goes, and return its status. A sink may raise to give up.
+
+        Return when the program ends, even if a child holds the streams. Raise UnreachableError if the link breaks.
+        """
+
+    @abstractmethod
+    def terminal(self, argv: Sequence[str]) -> int:
+        """Run a program on a terminal that is joined to this process's own."""
+
+    @abstractmethod
+    def forward(self, port: int) -> Stream:
+        """Connect to a port on the node's loopback."""
+
+    def close(self) -> None:  # noqa: B027
+        """Drop the connection."""
+
+    def spawn(self, argv: Sequence[str]) -> None:
+        """Start a program that outlives this connection and this process."""
+        self.script(shell_file(__file__, "detach.sh"), argv).check("start a process")
+
+    def in_environment(self, argv: Sequence[str]) -> list[str]:
+        """`argv` as `execute` and `terminal` need it, to run in the node's environment."""
+        assignments = [f"{name}={value}" for name, value in self.environment.items()]
+        return ["env", *assignments, *argv] if assignments else list(argv)
+
+    def script(
+        self, text: str, args: Sequence[str] = (), stdin: Iterable[bytes] = (), stdout: Sink | None = None
+    ) -> Result:
+        """Run POSIX shell in the node's environment. Output goes to `stdout`, or else into the result."""
+        exports = [f"export {name}={shlex.quote(value)}" for name, value in self.environment.items()]
+        program = "\n".join([*exports, f"set -- {shlex.join(args)}", f"echo {_BEGIN.decode()}", text])
+        line = os.fsencode(program).replace(b"\\", b"\\\\").replace(b"\n", b"\\n") + b"\n"
+        output, errors = bytearray(), bytearray()
+        reader = _AfterGreeting(stdout or output.extend)
+        status = self.execute(_BOOTSTRAP, itertools.chain([line], stdin), reader, errors.extend)
+        if not reader.begun:
+            said = (reader.greeting + errors).decode(errors="replace").strip()[-500:]
+            raise UnreachableError(f"the node did not start a shell: {said or f'exit code {status}'}")
+        return Result(status, bytes(output), bytes(errors))
+
+
+class _AfterGreeting:
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self.greeting = b""
+        self.begun = False
+
+    def __call__(self, data: bytes) -> None:
+        if not self.begun:
+            self.greeting, mark, data = (self.greeting + data).partition(_BEGIN)
+            self.begun = bool(mark)
+        if data:
+            self._sink(data)

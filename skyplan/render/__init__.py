@@ -1,0 +1,1 @@
+"""Plans, status and progress for people and programs."""

@@ -1,0 +1,83 @@
+"""Status, and the end of an apply, for a person."""
+
+from rich.text import Text
+
+from skyplan.applying.events import Outcome
+from skyplan_schemas.status import ClusterStatus, Status
+
+from . import words
+from .terminal import line, table
+
+PAST = {"create": "created", "update": "updated", "start": "started", "stop": "stopped", "replace": "replaced"}
+PAST |= {"terminate": "terminated"}
+
+
+def _row(cluster: ClusterStatus) -> list[str]:
+    offer, job = cluster.placement, cluster.job
+    notes = ["parked" * cluster.parked, f"{cluster.unfinished} unfinished" if cluster.unfinished else ""]
+    head = next((node for node in cluster.nodes if node.rank == 0), None)
+    kind = words.machine(offer) if offer else ""
+    return [
+        cluster.name,
+        ", ".join(filter(None, [cluster.status, *notes])),
+        f"{len(cluster.nodes)} x {kind}" if kind else str(len(cluster.nodes)),
+        offer.infra if offer else "",
+        (head and (head.ip or head.internal_ip)) or "-",
+        (job.status + (f" ({job.exit_code})" if job.exit_code else "")) if job else "-",
+        words.rate(cluster.hourly_cost),
+    ]
+
+
+def status_lines(status: Status) -> list[Text]:
+    if not status.clusters and not status.volumes:
+        lines = [line(f'The project "{status.project}" has no clusters.')]
+    else:
+        lines = table(["NAME", "STATUS", "NODES", "INFRA", "HEAD", "JOB", "COST"], [*map(_row, status.clusters)])
+    if status.volumes:
+        rows = [
+            [v.name, v.infra, f"{v.size} GB" if v.size else "-", ", ".join(v.used_by) or "-"] for v in status.volumes
+        ]
+        lines += [line(), *table(["VOLUME", "INFRA", "SIZE", "USED BY"], rows)]
+    for cluster in status.clusters:
+        reasons = {node.reason for node in cluster.nodes} - {""}
+        lines += [line(f"{cluster.name} waits: {reason}") for reason in sorted(reasons)]
+    return lines + [
+        line(("Warning: ", "bold yellow"), f"{n.name}: " if n.name else "", n.message) for n in status.warnings
+    ]
+
+
+def output_lines(outputs: dict[str, str | None]) -> list[Text]:
+    return [
+        line(f"{name} = {'(not known yet)' if value is None else words.value(value, 10_000)}")
+        for name, value in outputs.items()
+    ]
+
+
+def failure_lines(outcome: Outcome) -> list[Text]:
+    lines = []
+    for change, error in outcome.failed:
+        for problem in error.problems:
+            lines += [line(), line(("Error: ", "bold red"), f"cannot {change.action} {change.name}: {problem}")]
+    return lines
+
+
+def outcome_lines(outcome: Outcome) -> list[Text]:
+    actions = [change.action.value for change in outcome.done]
+    counts = [f"{actions.count(action)} {past}" for action, past in PAST.items() if action in actions]
+    counts += [
+        f"{len(found)} {word}" for word, found in (("failed", outcome.failed), ("skipped", outcome.skipped)) if found
+    ]
+    verdict = ("Done: ", "bold green") if outcome.ok else ("Not finished: ", "bold red")
+    lines = [line(), line(verdict, f"{', '.join(counts)}.")] if counts else []
+    if not outcome.ok:
+        lines += [line(f"  {PAST[change.action]}: {change.name}") for change in outcome.done]
+        lines += [line(f"  failed: {change.name}") for change, _ in outcome.failed]
+        lines += [line(f"  skipped: {change.name} ({reason})") for change, reason in outcome.skipped]
+    if outcome.billing:
+        lines += [line(), line(("Still there, and billing where the provider charges:", "bold yellow"))]
+    for item in outcome.billing:
+        machines = [*item.ids, *["perhaps more, from a create with no known outcome"] * item.unsettled]
+        lines.append(line(f"  {item.name} on {item.infra}, {words.rate(item.hourly_cost)}: {', '.join(machines)}"))
+    if outcome.outputs:
+        lines += [line(), line(("Outputs:", "bold")), *(Text("  ") + text for text in output_lines(outcome.outputs))]
+    return lines

@@ -1,0 +1,140 @@
+"""How values are put into words, whatever the format."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from skyplan_schemas.machines import Offer
+from skyplan_schemas.plan import Action, Change, Cost, DiffItem, Drift, Plan
+
+HOURS_A_MONTH = 730
+# Control characters, and those that reorder text, would let a value redraw the plan.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), _COLOURS.sub("", text))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def ranks(numbers: Iterable[int]) -> str:
+    runs: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    plural = len(runs) > 1 or runs[0][0] != runs[0][1]
+    return f"node{'s' * plural} " + ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in runs)
+
+
+def dollars(amount: float | None, *, signed: bool = False, whole: bool = False) -> str:
+    if amount is None:
+        return "unknown"
+    digits = 0 if whole else 3 if 0 < abs(amount) < 0.1 else 2
+    return f"{'-' if amount < 0 else '+' * signed}${abs(amount):,.{digits}f}"
+
+
+def rate(amount: float | None) -> str:
+    return "unknown" if amount is None else f"{dollars(amount)}/h"
+
+
+def cost_change(cost: Cost) -> str:
+    if cost.after is None:
+        return "price unknown"
+    if cost.before is None:
+        return f"then {rate(cost.after)}"
+    return f"{dollars(cost.after - cost.before, signed=True)}/h" if cost.after != cost.before else ""
+
+
+def cost_line(plan: Plan) -> str:
+    cost = plan.hourly_cost
+    line = rate(cost.after) if cost.before == cost.after else f"{rate(cost.before)} -> {rate(cost.after)}"
+    if cost.before is not None and cost.after is not None and cost.before != cost.after:
+        line += f" ({dollars((cost.after - cost.before) * HOURS_A_MONTH, signed=True, whole=True)}/month)"
+    if cost.at_most != cost.after:
+        line += f", at most {rate(cost.at_most)}"
+    if plan.unpriced:
+        line += f" (no price for {', '.join(plan.unpriced[:3])}{', ...' * (len(plan.unpriced) > 3)})"
+    return line
+
+
+def tally(changes: Iterable[Change]) -> str:
+    actions = [change.action for change in changes]
+    return ", ".join(f"{actions.count(action)} to {action}" for action in Action if action in actions)
+
+
+def machine(offer: Offer) -> str:
+    gpus = offer.accelerators and (f"({offer.accelerators})" if offer.instance_type else offer.accelerators)
+    return " ".join(filter(None, [offer.instance_type, gpus, "spot" * offer.use_spot]))
+
+
+def size(change: Change) -> str:
+    before, after = change.nodes_before, change.nodes_after
+    if change.kind not in ("cluster", "stray"):
+        return change.kind
+    number = f"{before} -> {after}" if before and after and before != after else str(after or before)
+    kind = machine(change.placement) if change.placement else ""
+    return f"{number} x {kind}" if kind else f"{number} node{'s' * ((after or before) != 1)}"
+
+
+def danger(change: Change) -> str:
+    if change.disks_lost:
+        return f"DESTROYS {count(change.disks_lost, 'disk')}"
+    return "MAY CANCEL a job" if change.destructive else ""
+
+
+def value(item: Any, limit: int = 60) -> str:
+    if item is None:
+        return "(none)"
+    plain = isinstance(item, str) and item == item.strip() and item and item.isprintable()
+    text = item if plain else json.dumps(item, ensure_ascii=False)
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."
+
+
+def diff_line(item: DiffItem) -> str:
+    if item.sensitive:
+        return f"{item.path}: (sensitive)"
+    after = "(known after apply)" if item.after_unknown else value(item.after)
+    return f"{item.path}: {value(item.before)} -> {after}" + "   (forces replacement)" * item.forces_replace
+
+
+def drift_line(item: Drift) -> str:
+    where = item.name if item.rank is None else f"{item.name} node {item.rank}"
+    return f"{where}: {item.path} was {value(item.expected, 200)}, and is {value(item.found, 200)}"
+
+
+def work_lines(change: Change) -> list[str]:
+    """What happens on the nodes, beyond what the first line and the diff say."""
+    lines = list(change.reasons)
+    everywhere = set(range(change.nodes_after))
+    if change.action not in (Action.TERMINATE, Action.REPLACE):
+        for action in Action:
+            chosen = change.ranks(action)
+            if chosen and (action != change.action or set(chosen) != everywhere):
+                lines.append(f"{action} {ranks(chosen)}")
+    if change.action == Action.CREATE and change.work.power == "stopped":
+        lines.append("then stop it; setup runs when it starts")
+    fresh: dict[str, list[str]] = {}
+    for label, run in [*((run.name, run) for run in change.steps), *((f'setup "{r.name}"', r) for r in change.stages)]:
+        where = "" if set(run.ranks) == everywhere else f" on {ranks(run.ranks)}"
+        if run.reason == "new node":
+            fresh.setdefault(where, []).append(run.name)
+        else:
+            lines.append(f"{label} runs{where}: {run.reason}")
+    lines += [f"set up{where}: {', '.join(names)}" for where, names in fresh.items()]
+    if change.job:
+        lines.append(f"{change.job.action} run: {change.job.reason}")
+    if change.candidates:
+        others = list(dict.fromkeys(str(offer.site) for offer in change.candidates))
+        more = f" and {len(others) - 3} more" if others[3:] else ""
+        ceiling = f"; at most {rate(change.hourly_cost.at_most)}" * (change.hourly_cost.at_most is not None)
+        lines.append(
+            f"if that is full: {count(len(change.candidates), 'other offer')} in {', '.join(others[:3])}{more}{ceiling}"
+        )
+    return lines

@@ -1,0 +1,1 @@
+"""From YAML files to what the user wants."""

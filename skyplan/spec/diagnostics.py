@@ -1,0 +1,106 @@
+"""Turns pydantic's errors into the place, the cause and the way out."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from skyplan_schemas.errors import Problem, did_you_mean
+
+from .expressions import Unresolved
+from .tree import key_in, place_of
+
+Checked = TypeVar("Checked", bound=BaseModel)
+
+_EXPECTED = {
+    "string_type": "text",
+    "int_parsing": "a whole number",
+    "int_parsing_size": "a smaller number",
+    "int_type": "a whole number",
+    "float_parsing": "a number",
+    "float_type": "a number",
+    "finite_number": "a number",
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "list_type": "a list",
+    "dict_type": "a mapping",
+    "model_type": "a mapping",
+}
+
+
+def kind_of(value: object) -> str:
+    if isinstance(value, str):
+        return f'"{value[:60]}"'
+    return "nothing" if value is None else "a mapping" if isinstance(value, dict) else "a list"
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)
+
+
+def _keys_at(model: type[BaseModel], location: Sequence[int | str]) -> list[str]:
+    for step in location:
+        if isinstance(step, str) and step in model.model_fields:
+            model = _model_in(model.model_fields[step].annotation) or model
+    return list(model.model_fields)
+
+
+def _locate(tree: Any, location: Sequence[int | str], *, at_key: bool) -> tuple[object, list[str]]:
+    """The nearest part that knows its place, and the path to it. Steps that validators added are passed over."""
+    nearest, path = tree, []
+    for step in location:
+        if isinstance(tree, dict) and isinstance(step, str) and step in tree:
+            key, tree = key_in(tree, step), tree[step]
+            nearest = tree if isinstance(tree, str) and not at_key and place_of(tree) else key
+        elif isinstance(tree, list) and isinstance(step, int) and step < len(tree):
+            tree = tree[step]
+            nearest = tree if place_of(tree) else nearest
+        else:
+            continue
+        path.append(str(step))
+    return nearest, path
+
+
+def _explain(error: ErrorDetails, model: type[BaseModel], key: str) -> tuple[str, str]:
+    kind, context, found = error["type"], error.get("ctx", {}), error["input"]
+    shown = "its value" if "secrets" in error["loc"] and isinstance(found, str) else kind_of(found)
+    if kind == "extra_forbidden":
+        keys = _keys_at(model, error["loc"][:-1])
+        return f'unknown key "{key}"', did_you_mean(key, keys, f"The keys here are: {', '.join(sorted(keys))}.")
+    if kind == "missing":
+        return f'missing key "{error["loc"][-1]}"', "Add it."
+    if kind == "value_error":
+        message, _, hint = str(context["error"]).rpartition("\n")
+        return (message, hint) if message else (hint, "")
+    if kind == "literal_error":
+        choices = context["expected"].replace("'", "").replace(" or ", ", ").split(", ")
+        return f'"{key}" cannot be {shown}', did_you_mean(str(found), choices, f"Use one of: {', '.join(choices)}.")
+    if kind in ("greater_than_equal", "less_than_equal"):
+        bound = f"{context['ge']:g} or more" if "ge" in context else f"{context['le']:g} or less"
+        return f'"{key}" cannot be {found}', f"It must be {bound}."
+    if kind == "too_short":
+        return f'"{key}" cannot be empty', "Give at least one item."
+    if kind in _EXPECTED:
+        quoting = kind == "string_type" and found is not None
+        return f'"{key}" must be {_EXPECTED[kind]}, not {shown}', "Put the text in quotes." if quoting else ""
+    return f'"{key}" cannot be {shown}', f"{error['msg']}."
+
+
+def check(model: type[Checked], tree: Any, within: str, problems: list[Problem]) -> Checked | None:
+    try:
+        return model.model_validate(tree)
+    except ValidationError as failure:
+        for error in failure.errors(include_url=False):
+            about_key = error["type"] == "extra_forbidden" or "[key]" in error["loc"]
+            nearest, path = _locate(tree, error["loc"], at_key=about_key)
+            # A faulty expression has had its own error.
+            if isinstance(nearest, Unresolved):
+                continue
+            key = next((step for step in reversed(path) if not step.isdigit()), within.rpartition(".")[2])
+            message, hint = _explain(error, model, str(error["loc"][-1]) if about_key else key)
+            full_path = ".".join(filter(None, [within, *(path[:-1] if about_key else path)]))
+            problems.append(Problem(message, hint, place_of(nearest), full_path))
+        return None

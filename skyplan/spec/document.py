@@ -1,0 +1,100 @@
+"""Finds and opens a spec, as far as its project and backend. Commands that only use the state need no more."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from skyplan_schemas.base import check_name
+from skyplan_schemas.errors import Place, Problem, ProblemsError, SkyplanError
+from skyplan_schemas.spec import Backend, Spec
+from skyplan_state.home import who_am_i
+
+from .diagnostics import check, kind_of
+from .expressions import Scope
+from .inputs import Inputs, variable_values
+from .merge import merge
+from .text import read_text
+from .tree import Map, parse, place_of
+
+DEFAULT_NAMES = ("skyplan.yaml", "skyplan.yml")
+
+
+@dataclass(frozen=True)
+class Document:
+    path: Path
+    tree: Map
+    project: str
+    backend: Backend | None
+    variables: dict[str, Any]
+    task_name: str | None
+    """Set for a bare SkyPilot task file."""
+    more_documents: Place | None
+    problems: list[Problem]
+
+
+def find_spec(given: Path | None) -> Path | None:
+    if given is not None and not given.is_dir():
+        return given
+    found = [path for name in DEFAULT_NAMES if (path := (given or Path()) / name).exists()]
+    if len(found) > 1:
+        raise SkyplanError(f"both {found[0]} and {found[1]} exist", "Remove one, or choose with -f.")
+    return found[0] if found else None
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("-._")[:100]
+
+
+def read_mapping(path: Path, what: str, problems: list[Problem], text: str | None = None) -> tuple[Map, Place | None]:
+    """The file's first document, and where a second one begins."""
+    documents = parse(read_text(path, what) if text is None else text, str(path), problems)
+    if not documents or documents[0] == {}:
+        hint = "Describe a cluster in it. To remove every cluster, write `clusters: {}` or run `skyplan destroy`."
+        raise ProblemsError([Problem(f"the {what} is empty", hint, Place(str(path), 1, 1))])
+    if not isinstance(documents[0], Map):
+        message = f"the {what} must be a mapping of keys, not {kind_of(documents[0])}"
+        raise ProblemsError([Problem(message, "`skyplan init` writes one to start from.", place_of(documents[0]))])
+    return documents[0], place_of(documents[1]) if documents[1:] else None
+
+
+def open_document(path: Path, inputs: Inputs, text: str | None = None) -> Document:
+    problems: list[Problem] = []
+    tree, more_documents = read_mapping(path, "spec", problems, text)
+    declared = tree.get("variables") if isinstance(tree.get("variables"), Map) else Map()
+    variables = variable_values(Scope({}, problems, "variables").fill(declared), inputs, problems)
+    task_name = None
+    faults: list[Problem] = []
+    scope = Scope(variables, faults)
+    project = inputs.project or scope.fill(tree.get("project"), "project")
+    if "project" not in tree and "clusters" not in tree:
+        task_name = slug(str(tree.get("name") or "")) or slug(path.stem.removesuffix(".sky")) or "task"
+        project = project or slug(f"{who_am_i().partition('@')[0]}-{task_name}")
+    backend = None
+    if (written := tree.get("backend")) is not None:
+        backend = check(Backend, merge(None, scope.fill(written, "backend")), "backend", faults)
+    if not faults:
+        faults += _project_faults(project, tree)
+    if faults:
+        # A misspelt key at the top is the likely cause, so it is reported along with the rest.
+        others: list[Problem] = []
+        check(Spec, {key: None for key in tree if key not in Spec.model_fields} | {"project": "x"}, "", others)
+        raise ProblemsError([*problems, *faults, *(others if task_name is None else [])])
+    return Document(path, tree, str(project), backend, variables, task_name, more_documents, problems)
+
+
+def _project_faults(project: object, tree: Map) -> list[Problem]:
+    if not isinstance(project, str):
+        hint = "Add `project: NAME` at the top. It names the state and tags every machine."
+        return [Problem('missing key "project"' if project is None else '"project" must be text', hint, place_of(tree))]
+    try:
+        check_name(project)
+    except ValueError as error:
+        message, _, hint = str(error).rpartition("\n")
+        return [Problem(message, hint, place_of(project), "project")]
+    return []
+
+
+def folder_of(path: Path) -> Path:
+    return Path(os.path.abspath(path)).parent

@@ -1,0 +1,136 @@
+"""`${{ vars.X }}`, `${{ env.X }}`, `${{ matrix.X }}` and references to clusters."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from skyplan_schemas.errors import Problem, did_you_mean
+from skyplan_schemas.request import reference_text
+
+from .credentials import is_credential
+from .tree import BareText, Map, Seq, Text, marked, place_of
+
+_EXPRESSION = re.compile(r"(\$?)\$\{\{(.*?)(\}\}|$)", re.MULTILINE)
+_ATTRIBUTES = ("ip", "internal_ip", "internal_ips")
+# The paths, within a cluster or the spec, of values that are not needed until apply.
+_LATE = re.compile(r"envs\.[^.]+|run|setup|setup\.[0-9]+\.(run|envs\.[^.]+)|outputs\..+")
+_MAY_BE_SECRET = re.compile(r"(envs|secrets)\.[^.]+")
+
+
+class Unresolved(Text):
+    """Text whose expression was faulty."""
+
+
+class SecretText(Text):
+    """Text that holds a credential from the environment."""
+
+
+class _FaultError(Exception):
+    pass
+
+
+@dataclass
+class Scope:
+    variables: Mapping[str, Any]
+    problems: list[Problem]
+    within: str = ""
+    matrix: Mapping[str, str] = field(default_factory=dict)
+    references: dict[str, Text] = field(default_factory=dict)
+    """Each `NAME.ATTRIBUTE` that was met, with the text that holds it."""
+
+    def fill(self, tree: Any, path: str = "") -> Any:
+        prefix = path and f"{path}."
+        if isinstance(tree, Map):
+            filled = marked(Map(), tree)
+            for written, value in tree.items():
+                key = self._fill_text(written, f"{prefix}<key>") if "${{" in written else written
+                if not isinstance(key, str) or key in filled:
+                    self.problems.append(Problem(f'"{written}" does not give a key of its own', "", place_of(written)))
+                else:
+                    filled[key] = self.fill(value, f"{prefix}{key}")
+            return filled
+        if isinstance(tree, Seq):
+            return marked(Seq(self.fill(item, f"{prefix}{index}") for index, item in enumerate(tree)), tree)
+        return self._fill_text(tree, path) if isinstance(tree, str) and "${{" in tree else tree
+
+    def _fill_text(self, text: Any, path: str) -> Any:
+        secret = False
+
+        def value_of(match: re.Match[str]) -> Any:
+            nonlocal secret
+            if match[1]:
+                return match[0][1:]
+            if not match[3]:
+                raise _FaultError('an expression has no closing "}}"', 'Close it, or write "$${{" for the text itself.')
+            kind, _, name = match[2].strip().partition(".")
+            if kind == "env" and is_credential(name):
+                secret = True
+                return self._credential(name, path, whole=match[0] == text)
+            return self._look_up(kind, name, text, path)
+
+        def text_of(match: re.Match[str]) -> str:
+            if isinstance(value := value_of(match), str):
+                return value
+            raise _FaultError(f"{match[0]} is not text", "A list or a mapping must be the whole value.")
+
+        try:
+            match = _EXPRESSION.match(text)
+            value = value_of(match) if match and match[0] == text else _EXPRESSION.sub(text_of, text)
+        except _FaultError as fault:
+            within = ".".join(filter(None, [self.within, path.removesuffix("<key>").rstrip(".")]))
+            self.problems.append(Problem(fault.args[0], fault.args[1], place_of(text), within))
+            return marked(Unresolved(text), text)
+        if not isinstance(value, str) or isinstance(value, Unresolved):
+            return value
+        return marked(
+            SecretText(value) if secret else BareText(value) if isinstance(value, BareText) else Text(value), text
+        )
+
+    def _credential(self, name: str, path: str, *, whole: bool) -> Any:
+        if not _MAY_BE_SECRET.fullmatch(path):
+            raise _FaultError(
+                f"env.{name} looks like a credential, and here it would be stored in the state",
+                f"List it under `secrets` and use ${name} in scripts.",
+            )
+        if name not in os.environ and whole and path.endswith(f".{name}"):
+            return None
+        return self._look_up("env", name, "", path)
+
+    def _look_up(self, kind: str, name: str, text: Any, path: str) -> Any:
+        if kind == "vars":
+            if name not in self.variables:
+                hint = did_you_mean(name, self.variables, "Declare it under `variables`.")
+                raise _FaultError(f'unknown variable "{name}"', hint)
+            if self.variables[name] is None:
+                raise _FaultError(f'the variable "{name}" has no value', f"Pass --var {name}=VALUE, or a --var-file.")
+            return self.variables[name]
+        if kind == "env":
+            if name not in os.environ:
+                raise _FaultError(f'the environment variable "{name}" is not set', "Set it, or use a variable.")
+            return os.environ[name]
+        if kind == "matrix":
+            if name not in self.matrix:
+                hint = did_you_mean(name, self.matrix, "List its values under the cluster's `matrix`.")
+                raise _FaultError(f'unknown matrix key "{name}"', hint)
+            return self.matrix[name]
+        if kind == "clusters":
+            return self._reference(name, text, path)
+        hint = did_you_mean(
+            kind, ("vars", "env", "matrix", "clusters"), "Use vars.X, env.X, matrix.X or clusters.X.ip."
+        )
+        raise _FaultError(f'unknown expression "{kind}"', f'{hint} Write "$${{{{" for the text itself.')
+
+    def _reference(self, reference: str, text: Any, path: str) -> str:
+        attribute = reference.rpartition(".")[2]
+        if attribute not in _ATTRIBUTES or "." not in reference:
+            hint = did_you_mean(attribute, _ATTRIBUTES, "Write clusters.NAME.ip, .internal_ip or .internal_ips.")
+            raise _FaultError(f'a cluster has no "{attribute}"', hint)
+        if not _LATE.fullmatch(path) or (path.startswith("envs.") and is_credential(path[5:])):
+            raise _FaultError(
+                "a cluster's address cannot be used here",
+                "It is known only during apply, so it can go in `envs`, `setup`, `run` and `outputs`.",
+            )
+        self.references.setdefault(reference, text)
+        return reference_text(reference)

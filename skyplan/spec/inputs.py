@@ -1,0 +1,70 @@
+"""What the command line gives a spec: variables, env values and secrets."""
+
+import io
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from skyplan_schemas.errors import Problem, SkyplanError, did_you_mean
+
+from .text import read_text
+from .tree import BareText, Map, parse, place_of
+
+
+@dataclass(frozen=True)
+class Inputs:
+    project: str | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)
+    var_files: Sequence[Path] = ()
+    envs: Mapping[str, str] = field(default_factory=dict, repr=False)
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    env_files: Sequence[Path] = ()
+
+    @cached_property
+    def from_env_files(self) -> dict[str, str]:
+        return {name: value for path in self.env_files for name, value in _read_env_file(path).items()}
+
+    def value_of(self, name: str, written: str | None) -> str | None:
+        """The command line overrides the spec, and the environment fills what is still null."""
+        given = (self.secrets.get(name), self.envs.get(name), self.from_env_files.get(name), written)
+        return next((value for value in given if value is not None), os.environ.get(name))
+
+
+def _read_env_file(path: Path) -> dict[str, str]:
+    from dotenv.parser import parse_stream
+
+    values = {}
+    for binding in parse_stream(io.StringIO(read_text(path, "env file"))):
+        value = os.environ.get(binding.key) if binding.key and binding.value is None else binding.value
+        if binding.error or (binding.key and value is None):
+            # The line is not shown, as it may hold a secret.
+            text = binding.original.string
+            line = binding.original.line + text[: len(text) - len(text.lstrip())].count("\n")
+            raise SkyplanError(f"cannot read line {line} of the env file {path}", "Write each line as NAME=value.")
+        if binding.key and value is not None:
+            values[binding.key] = value
+    return values
+
+
+def variable_values(declared: Mapping[str, Any], inputs: Inputs, problems: list[Problem]) -> dict[str, Any]:
+    given: list[tuple[str, Any]] = []
+    for path in inputs.var_files:
+        for document in parse(read_text(path, "var file"), str(path), problems):
+            if isinstance(document, Map):
+                given += document.items()
+            else:
+                problems.append(
+                    Problem("a var file must be a mapping", "Write `name: value` lines.", place_of(document))
+                )
+    for name, text in inputs.variables.items():
+        structured = isinstance(declared.get(name), dict | list) or (declared.get(name) is None and text[:1] == "[")
+        parsed = parse(text, f"--var {name}", problems) if structured else []
+        given.append((name, parsed[0] if parsed else BareText(text)))
+    for name, _ in given:
+        if name not in declared:
+            hint = did_you_mean(name, declared, "Declare it under `variables`.")
+            problems.append(Problem(f'the spec has no variable "{name}"', hint, place_of(name)))
+    return {**declared, **{name: value for name, value in given if value is not None}}

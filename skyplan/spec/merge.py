@@ -1,0 +1,53 @@
+"""Lays `defaults`, a task file and a cluster's own keys over one another."""
+
+from typing import Any
+
+from .tree import Map, Seq, key_in, marked
+
+# Here null is a value: "given at run time".
+_KEEPS_NULL = ("envs", "secrets", "variables")
+# Mappings that are one value: {A100: 8} replaces {V100: 1}.
+_WHOLE = ("accelerators", "image_id", "matrix")
+# Within `resources`, a key also replaces its other spellings.
+_DISPLACES = {
+    "infra": ("cloud", "region", "zone"),
+    "cloud": ("infra",),
+    "any_of": ("ordered",),
+    "ordered": ("any_of",),
+}
+
+
+def merge(base: Any, over: Any, name: str = "") -> Any:
+    """Mappings merge, lists and scalars replace, and null removes."""
+    if not isinstance(over, Map) or name in _WHOLE:
+        return over
+    merged = marked(Map(base if isinstance(base, Map) else {}), over)
+    if name == "resources":
+        for key in over:
+            for other in _DISPLACES.get(key, ()) if over[key] is not None else ():
+                merged.pop(other, None)
+    for key, value in over.items():
+        inherited = merged.pop(key, None)
+        if value is not None or name in _KEEPS_NULL:
+            merged[key] = merge(inherited, value, key)
+    return merged
+
+
+def _pruned_items(items: Any) -> Any:
+    return marked(Seq(merge(None, item) for item in items), items) if isinstance(items, Seq) else items
+
+
+def flatten_cluster(*layers: Any) -> Map:
+    """One body, in which each of `any_of` or `ordered` has inherited the keys beside it."""
+    body = Map()
+    for layer in layers:
+        body = merge(body, layer) if layer is not None else body
+    if "setup" in body:
+        body["setup"] = _pruned_items(body["setup"])
+    if isinstance(resources := body.get("resources"), Map):
+        shared = Map({key: value for key, value in resources.items() if key not in ("any_of", "ordered")})
+        for name in ("any_of", "ordered"):
+            if isinstance(choices := resources.get(name), Seq):
+                inherited = Seq(merge(shared, choice, "resources") for choice in choices)
+                resources[key_in(resources, name)] = marked(inherited, choices)
+    return body
