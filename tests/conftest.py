@@ -1,0 +1,96 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.sshd import Sshd
+from tests.support.workspace import Workspace, end_processes_under
+
+pytest.register_assert_rewrite("skyplan.provider.conformance")
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+KEPT = ("SKYPLAN_TEST_", "SKYPLAN_LIVE")
+AMBIENT = (
+    "AWS_",
+    "SKYPLAN_",
+    "XDG_",
+    "GOOGLE_",
+    "CLOUDSDK_",
+    "AZURE_",
+    "KUBE",
+    "GITHUB_",
+    "GITLAB_",
+    "SSH_A",
+    "FORCE_COLOR",
+)
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path_factory, monkeypatch):
+    """No test sees the developer's credentials, or leaves a file or a process behind."""
+    home = tmp_path_factory.mktemp("home")
+    for name in list(os.environ):
+        if name.startswith(AMBIENT) and not name.startswith(KEPT):
+            monkeypatch.delenv(name)
+    (home / "no-catalog").mkdir()
+    for name, value in {
+        "HOME": home,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "SKYPLAN_CATALOG": home / "no-catalog",
+        "SKYPLAN_LISTING_LAG": "1",
+        "SKYPLAN_RETRY_TIMEOUT": "5",
+        "SKYPLAN_SSH_TIMEOUT": "10",
+    }.items():
+        monkeypatch.setenv(name, str(value))
+    yield home
+    end_processes_under(home)
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return Workspace(tmp_path / "project")
+
+
+@pytest.fixture(scope="session")
+def ssh_key(tmp_path_factory):
+    path = tmp_path_factory.mktemp("key") / "id"
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", path], check=True)
+    return path
+
+
+@pytest.fixture
+def sshd(tmp_path_factory, ssh_key):
+    servers = Sshd(tmp_path_factory.mktemp("hosts"), ssh_key)
+    yield servers
+    servers.close()
+
+
+@pytest.fixture(scope="session")
+def moto_server():
+    from tests.support.cloud import Cloud
+
+    server = Cloud()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def cloud(moto_server, monkeypatch):
+    moto_server.reset()
+    for name, value in moto_server.environment.items():
+        monkeypatch.setenv(name, value)
+    return moto_server
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Public files that are not part of this repository."""
+    folder = os.environ.get("SKYPLAN_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("SKYPLAN_TEST_DATA does not name a folder")
+    return Path(folder)

@@ -1,0 +1,210 @@
+"""moto over HTTP, behind a layer that adds what EC2 does and moto does not, and faults on request."""
+
+import io
+import logging
+import os
+import re
+import socket
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import parse_qsl
+from xml.etree import ElementTree
+
+os.environ["MOTO_AMIS_PATH"] = str(Path(__file__).with_name("amis.json"))
+os.environ["MOTO_EC2_LOAD_DEFAULT_AMIS"] = "true"
+
+import boto3
+from botocore.config import Config
+from moto.moto_api._internal.models import moto_api_backend
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import make_server
+from werkzeug.test import run_wsgi_app
+from werkzeug.wrappers import Request, Response
+
+IMAGE, OTHER_IMAGE = "ami-12c6146b", "ami-0b2b2b2b"
+MACHINE = {"infra": "aws", "instance_type": "t3.micro", "image_id": IMAGE}
+ADMIN_KEY = "AKIAADMINISTRATOR000"
+
+
+@dataclass
+class Call:
+    service: str
+    region: str
+    action: str
+    params: dict
+
+    @property
+    def changes(self):
+        return not self.action.startswith(("Describe", "Get", "List", "GET", "HEAD"))
+
+    @property
+    def instance_ids(self):
+        return [value for key, value in self.params.items() if key.startswith("InstanceId")]
+
+
+class Drop(Exception):
+    """Raised by a hook: close the connection with no reply."""
+
+
+def refusal(code, status=400, message="refused by the test"):
+    body = f"<Response><Errors><Error><Code>{code}</Code><Message>{message}</Message></Error></Errors></Response>"
+    return Response(body, status)
+
+
+class Cloud:
+    """Hooks in `before` get a Call, and may return a reply in moto's place. Those in `after` also get its reply."""
+
+    def __init__(self):
+        logging.getLogger("werkzeug").setLevel(logging.ERROR)
+        self._moto = DomainDispatcherApplication(create_backend_app)
+        # moto is not safe for threads.
+        self._serial = threading.RLock()
+        self._terminating = threading.Lock()
+        self._server = make_server("127.0.0.1", 0, self._serve, threaded=True)
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.environment = {
+            "AWS_ENDPOINT_URL": self.url,
+            "AWS_ACCESS_KEY_ID": "testing",
+            "AWS_SECRET_ACCESS_KEY": "testing",
+            "AWS_DEFAULT_REGION": "us-east-1",
+        }
+        self._clients = {}
+        self.reset()
+
+    def reset(self):
+        self.before, self.after, self.calls = [], [], []
+        self.hidden = set()
+        """Instance ids that listings leave out, and that other calls do not know."""
+        self._replies = {}
+        with self._serial:
+            moto_api_backend.reset()
+
+    def close(self):
+        self._server.shutdown()
+
+    def client(self, service="ec2", region="us-east-1"):
+        """For the test itself: it passes by the hooks, and is not counted."""
+        if (service, region) not in self._clients:
+            self._clients[service, region] = boto3.Session(ADMIN_KEY, "testing").client(
+                service, region, endpoint_url=self.url, config=Config(retries={"total_max_attempts": 1})
+            )
+        return self._clients[service, region]
+
+    def instances(self, region="us-east-1"):
+        found = [i for r in self.client("ec2", region).describe_instances()["Reservations"] for i in r["Instances"]]
+        return {i["InstanceId"]: i for i in found if i["State"]["Name"] != "terminated"}
+
+    def leftovers(self, region="us-east-1"):
+        ec2 = self.client("ec2", region)
+        return sorted(
+            [
+                *self.instances(region),
+                *(volume["VolumeId"] for volume in ec2.describe_volumes()["Volumes"]),
+                *(
+                    g["GroupId"]
+                    for g in ec2.describe_security_groups()["SecurityGroups"]
+                    if g["GroupName"] != "default"
+                ),
+                *(key["KeyName"] for key in ec2.describe_key_pairs()["KeyPairs"]),
+            ]
+        )
+
+    def on_loopback(self, sshd, count):
+        """A provider's block for a subnet whose first machines get addresses on which an sshd listens."""
+        ec2 = self.client()
+        vpc = ec2.create_vpc(CidrBlock="127.0.0.0/16")["Vpc"]["VpcId"]
+        subnet = ec2.create_subnet(VpcId=vpc, CidrBlock="127.0.10.0/24", AvailabilityZone="us-east-1a")["Subnet"]
+        for index in range(count):
+            sshd.add(f"127.0.10.{4 + index}")
+        return {"type": "aws", "subnet_ids": [subnet["SubnetId"]], "use_internal_ips": True, "ssh_port": sshd.port}
+
+    def changing_calls(self):
+        return [call.action for call in self.calls if call.changes]
+
+    def _serve(self, environ, start_response):
+        request = Request(environ)
+        body = request.get_data()
+        scope = re.search(r"Credential=([^/]+)/[^/]+/([^/]+)/([^/]+)/", request.headers.get("Authorization", ""))
+        key, region, service = scope.groups() if scope else ("", "", "")
+        params = dict(parse_qsl(body.decode())) if service in ("ec2", "sts", "iam") else {"path": request.path}
+        target = request.headers.get("X-Amz-Target", "").rpartition(".")[2]
+        call = Call(service, region, params.get("Action") or target or request.method, params)
+        try:
+            reply = self._forward(environ, body) if key == ADMIN_KEY else self._answer(call, environ, body)
+        except Drop:
+            environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
+            reply = Response()
+        return reply(environ, start_response)
+
+    def _forward(self, environ, body):
+        with self._serial:
+            chunks, status, headers = run_wsgi_app(
+                self._moto, {**environ, "wsgi.input": io.BytesIO(body)}, buffered=True
+            )
+            reply = Response(b"".join(chunks), status, headers)
+        if "Content-Length" in headers and environ["REQUEST_METHOD"] == "HEAD":
+            reply.headers["Content-Length"] = headers["Content-Length"]
+        return reply
+
+    def _answer(self, call, environ, body):
+        self.calls.append(call)
+        for hook in list(self.before):
+            if (reply := hook(call)) is not None:
+                return reply
+        reply = self._as_ec2_would(call) or self._once(call, environ, body)
+        if call.action == "DescribeInstances" and self.hidden:
+            reply = self._without_hidden(reply)
+        for hook in list(self.after):
+            reply = hook(call, reply) or reply
+        return reply
+
+    def _once(self, call, environ, body):
+        """EC2 answers a token that it has seen with the first reply, and only for the same request."""
+        if call.action == "TerminateInstances":
+            return self._terminate(call)
+        if call.action != "RunInstances":
+            return self._forward(environ, body)
+        with self._serial:
+            token = call.region, call.params["ClientToken"]
+            if token in self._replies:
+                params, data = self._replies[token]
+                return Response(data) if params == call.params else refusal("IdempotentParameterMismatch")
+            reply = self._forward(environ, body)
+            if reply.status_code == 200:
+                self._replies[token] = call.params, reply.get_data()
+            return reply
+
+    def _terminate(self, call):
+        """moto fails on a machine that is already terminated, and EC2 does not."""
+        with self._terminating:
+            if alive := sorted(self.instances(call.region).keys() & set(call.instance_ids)):
+                self.client("ec2", call.region).terminate_instances(InstanceIds=alive)
+        return Response("<TerminateInstancesResponse><instancesSet/></TerminateInstancesResponse>")
+
+    def _as_ec2_would(self, call):
+        if self.hidden & set(call.instance_ids):
+            return refusal("InvalidInstanceID.NotFound")
+        if call.action in ("StartInstances", "StopInstances", "ModifyInstanceAttribute"):
+            alive = self.instances(call.region)
+            for instance in map(alive.get, call.instance_ids):
+                if instance is None or ("InstanceType.Value" in call.params and instance["State"]["Name"] != "stopped"):
+                    return refusal("IncorrectInstanceState")
+                if call.action == "StopInstances" and instance.get("InstanceLifecycle") == "spot":
+                    return refusal("UnsupportedOperation")
+        if call.action == "DeleteSecurityGroup":
+            used = {g["GroupId"] for i in self.instances(call.region).values() for g in i["SecurityGroups"]}
+            return refusal("DependencyViolation") if call.params.get("GroupId") in used else None
+        if call.action == "ModifyVolume" and "Size" in call.params:
+            (volume,) = self.client("ec2", call.region).describe_volumes(VolumeIds=[call.params["VolumeId"]])["Volumes"]
+            return refusal("InvalidParameterValue") if int(call.params["Size"]) < volume["Size"] else None
+        return None
+
+    def _without_hidden(self, reply):
+        root = ElementTree.fromstring(reply.get_data())
+        for instances in root.iterfind(".//{*}instancesSet"):
+            for instance in list(instances):
+                if instance.findtext("{*}instanceId") in self.hidden:
+                    instances.remove(instance)
+        return Response(ElementTree.tostring(root), reply.status)

@@ -1,0 +1,103 @@
+"""Real sshd servers on loopback, each with a home of its own."""
+
+import getpass
+import os
+import shutil
+import socket
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from .workspace import end_processes_under, eventually
+
+PROGRAM = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@dataclass
+class Host:
+    address: str
+    port: int
+    home: Path
+    process: subprocess.Popen | None = None
+
+    @property
+    def folder(self):
+        return self.home.parent
+
+    def start(self):
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen([PROGRAM, "-D", "-e", "-f", self.folder / "config"], stderr=log)
+
+        def listening():
+            assert self.process.poll() is None, (self.folder / "log").read_text()
+            with socket.socket() as probe:
+                return probe.connect_ex((self.address, self.port)) == 0
+
+        eventually(listening)
+
+    def stop(self):
+        if self.process:
+            self.process.terminate()
+            self.process.wait()
+
+    def logins(self):
+        return (self.folder / "log").read_text().count("Accepted publickey")
+
+    def new_host_key(self):
+        (self.folder / "host_key").unlink(missing_ok=True)
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.folder / "host_key"], check=True)
+
+
+class Sshd:
+    def __init__(self, folder, key):
+        if PROGRAM is None:
+            pytest.skip("sshd is not installed")
+        if os.getuid() == 0:
+            Path("/run/sshd").mkdir(exist_ok=True)
+        self.folder = folder
+        self.key = key
+        self.user = getpass.getuser()
+        self.port = free_port()
+        self.hosts = []
+
+    def add(self, address=None):
+        address = address or f"127.0.0.{len(self.hosts) + 2}"
+        host = Host(address, self.port, self.folder / address / "home")
+        host.home.mkdir(parents=True)
+        host.new_host_key()
+        (host.folder / "config").write_text(
+            f"ListenAddress {address}:{self.port}\nHostKey {host.folder}/host_key\n"
+            f"AuthorizedKeysFile {self.key}.pub {host.home}/.ssh/authorized_keys\n"
+            f"StrictModes no\nPidFile none\nUsePAM no\nPasswordAuthentication no\nSetEnv HOME={host.home}\n"
+        )
+        host.start()
+        self.hosts.append(host)
+        return host
+
+    def pool(self, count, **keys):
+        """A provider's block for new hosts."""
+        hosts = [self.add().address for _ in range(count)]
+        return {
+            "type": "ssh",
+            "user": self.user,
+            "port": self.port,
+            "identity_file": str(self.key),
+            "hosts": hosts,
+            **keys,
+        }
+
+    def files(self):
+        return sorted(str(path) for host in self.hosts for path in host.home.iterdir())
+
+    def close(self):
+        for host in self.hosts:
+            host.stop()
+        end_processes_under(self.folder)
