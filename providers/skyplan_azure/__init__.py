@@ -1,0 +1,5 @@
+"""Azure virtual machines."""
+
+from .provider import AzureProvider
+
+__all__ = ["AzureProvider"]

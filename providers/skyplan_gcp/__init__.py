@@ -1,0 +1,5 @@
+"""GCP virtual machines."""
+
+from .provider import GcpProvider
+
+__all__ = ["GcpProvider"]
