@@ -61,9 +61,12 @@ class Project:
 
     @cached_property
     def home(self) -> StateHome:
-        if self.backend:
-            raise SkyplanError('"backend" is not built yet', "Remove it to keep the state beside the spec.")
-        return LocalHome(self.folder, self.name)
+        local = LocalHome(self.folder, self.name)
+        if self.backend is None:
+            return local
+        from skyplan_state.shared import SharedHome
+
+        return SharedHome(self.backend, local)
 
     def supplies(self) -> Supplies:
         def secret(cluster: str, name: str) -> str | None:

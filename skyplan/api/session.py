@@ -157,6 +157,8 @@ class Session:
         store, project = self.store, self.project
         assert store, "apply needs the lock"
         check_basis(plan, self.state)
+        if not store.durable and any(change.ranks(Action.CREATE, Action.TERMINATE) for change in plan.changes):
+            raise SkyplanError("this needs new machines, and you may only read the state", "Ask whoever applies.")
         observation = self._look_again(plan)
         seen = self.absorbed(observation)
         self._refuse_doubles(plan, observation, seen)
@@ -245,7 +247,8 @@ def reading(project: Project) -> Iterator[Session]:
 @contextmanager
 def using(project: Project, command: str, lock_timeout: float = 0) -> Iterator[Session]:
     """For `start` and `stop`, which people run who may only read a shared state."""
-    with writing(project, command, lock_timeout) as session:
+    locked = project.home.locked_if_allowed(command, lock_timeout)
+    with locked as store, closing(Session(project, store.read(), store)) as session:
         yield session
 
 

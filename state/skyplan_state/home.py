@@ -2,17 +2,19 @@
 
 import getpass
 import os
-import shutil
 import socket
+import tempfile
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from sqlite_utils import Database
 
 from skyplan_schemas.records import HistoryEntry, Recorded, Usage
+from skyplan_schemas.spec import Backend
 
 from .database import StateError, read_documents, read_meta, read_recorded, snapshot
 from .store import Store
@@ -59,6 +61,10 @@ class StateHome(ABC):
     @abstractmethod
     def locked(self, command: str, timeout: float = 0) -> AbstractContextManager[Store]: ...
 
+    def locked_if_allowed(self, command: str, timeout: float = 0) -> AbstractContextManager[Store]:
+        """The same, or a scratch copy for somebody who may only read the state."""
+        return self.locked(command, timeout)
+
     @abstractmethod
     def force_unlock(self) -> str | None:
         """Break the lock, and return who held it."""
@@ -76,12 +82,40 @@ class StateHome(ABC):
             return list(read_documents(db, "usage", Usage).values()) if db else []
 
 
+class MovedError(StateError):
+    """What is here is a stub. Reading it as an empty state would plan every cluster again."""
+
+    def __init__(self, where: object, moved_to: dict[str, Any]) -> None:
+        super().__init__(
+            f"the state {where} has moved to {moved_to['place']}",
+            "Use the spec that names the new place, or run `skyplan state migrate` to move the state here.",
+        )
+        self.backend = Backend.model_validate(moved_to["backend"]) if moved_to.get("backend") else None
+
+
 def refuse_stub(db: Database, where: object) -> None:
     if moved_to := read_meta(db).get("moved_to"):
-        raise StateError(
-            f"the state {where} has moved to {moved_to}",
-            "Use the spec that names the new place, or run `skyplan state migrate` to move the state back.",
-        )
+        raise MovedError(where, moved_to)
+
+
+def stub(project: str, place: str, backend: Backend | None) -> bytes:
+    with tempfile.TemporaryDirectory() as folder, closing(Store(Path(folder, "stub.db"), project)) as store:
+        return store.export(moved_to={"place": place, "backend": backend.model_dump() if backend else None})
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    draft = path.with_name(f"{path.name}.new")
+    try:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        # A journal of the file before would be played into this one.
+        Path(f"{path}-journal").unlink(missing_ok=True)
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise StateError(f"cannot write {path}: {error.strerror}", "Make room or fix the permissions.") from None
 
 
 class LocalHome(StateHome):
@@ -134,9 +168,10 @@ class LocalHome(StateHome):
     @contextmanager
     def locked(self, command: str, timeout: float = 0) -> Iterator[Store]:
         with self.exclusive(command, timeout):
-            with self.opened() as db:
+            # A full disk is reported by the first write that matters, and not by the backup.
+            with self.opened() as db, suppress(StateError):
                 if db:
-                    self._keep_backup(db)
+                    write_whole(Path(f"{self.path}.backup"), db.conn.serialize())
             with closing(Store(self.path, self.project)) as store:
                 yield store
 
@@ -144,16 +179,6 @@ class LocalHome(StateHome):
         # Nothing is left to break once the holder has gone, and a live holder must not get a rival.
         with self.exclusive("force-unlock"):
             return None
-
-    def _keep_backup(self, db: Database) -> None:
-        draft = self.path.with_name(f"{self.path.name}.backup.new")
-        try:
-            draft.touch(mode=0o600)
-            draft.write_bytes(db.conn.serialize())
-            shutil.move(draft, f"{self.path}.backup")
-        except OSError:
-            # A full disk is reported by the first write that matters.
-            draft.unlink(missing_ok=True)
 
     def other_projects(self) -> Iterator[Recorded]:
         for path in sorted(self.path.parent.glob("*.db")):

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sqlite3
+import tempfile
 import threading
 import time
 import uuid
@@ -29,6 +30,9 @@ def new_id() -> str:
 
 class Store:
     """A write returns once it is durable, and raises StateError if it is not. Threads may share one store."""
+
+    durable = True
+    """False for the scratch copy of a state that may only be read."""
 
     def __init__(self, path: Path, project: str) -> None:
         self.path = path
@@ -79,15 +83,17 @@ class Store:
             with self._transaction() as db:
                 # History alone does not outdate a saved plan.
                 changes["serial"] = self._recorded.serial + bool(changes or any(tables.values()))
+                if not self._recorded.owner and changes["serial"]:
+                    changes.setdefault("owner", new_id())
                 for key, value in changes.items():
-                    _put(db, "meta", key, json.dumps(value))
+                    put(db, "meta", key, json.dumps(value))
                 for table, documents in tables.items():
                     for key, document in documents.items():
-                        _put(db, table, key, document)
+                        put(db, table, key, document)
                 if usage:
                     _meter(db, usage)
                 if history:
-                    _put(db, "history", None, history)
+                    put(db, "history", None, history)
             for key, value in changes.items():
                 setattr(self._recorded, key, value)
             for table, documents in tables.items():
@@ -96,9 +102,17 @@ class Store:
                 for key in [key for key, document in documents.items() if document is None]:
                     del kept[key]
 
-    def export(self, target: Path) -> None:
-        with self._mutex:
-            self._open().execute("VACUUM INTO ?", [str(target)])
+    def export(self, **meta: Any) -> bytes:
+        """A compact copy of the whole state, with these entries added to its `meta` table."""
+        with self._mutex, tempfile.TemporaryDirectory() as folder:
+            target = Path(folder, "state.db")
+            with self._failures():
+                self._open().execute("VACUUM INTO ?", [str(target)])
+                with closing(connect(target.as_uri())) as db:
+                    db.execute("PRAGMA synchronous = OFF")
+                    for key, value in meta.items():
+                        put(db, "meta", key, json.dumps(value))
+                return target.read_bytes()
 
     def close(self) -> None:
         with self._mutex:
@@ -107,11 +121,16 @@ class Store:
 
     @contextmanager
     def _transaction(self) -> Iterator[Database]:
-        try:
+        with self._failures():
             db = self._open()
             db.execute("BEGIN IMMEDIATE")
             with db.conn:
                 yield db
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
         except (sqlite3.Error, OSError) as error:
             raise StateError(
                 f"cannot write the state {self.path}: {error}",
@@ -137,17 +156,15 @@ class Store:
         for stale in (draft, Path(f"{draft}-journal"), Path(f"{self.path}-journal")):
             stale.unlink(missing_ok=True)
         os.close(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600))
-        owner = new_id()
         with closing(connect(draft.absolute().as_uri())) as db, db.conn:
             db.execute("BEGIN IMMEDIATE")
             migrations.migrate(db)
-            for key, value in {"project": self._recorded.project, "owner": owner, "serial": 0}.items():
-                _put(db, "meta", key, json.dumps(value))
+            for key, value in {"project": self._recorded.project, "owner": "", "serial": 0}.items():
+                put(db, "meta", key, json.dumps(value))
         draft.replace(self.path)
-        self._recorded.owner = owner
 
 
-def _put(db: Database, table: str, key: str | int | None, document: BaseModel | str | None) -> None:
+def put(db: Database, table: str, key: str | int | None, document: BaseModel | str | None) -> None:
     if document is None:
         db.execute(f"DELETE FROM {table} WHERE key = ?", [key])
     else:
@@ -162,6 +179,6 @@ def _meter(db: Database, now: Usage) -> None:
     if row and (last := Usage.model_validate_json(row[1])).until is None:
         if last == now.but(since=last.since):
             return
-        _put(db, "usage", row[0], last.but(until=now.since))
+        put(db, "usage", row[0], last.but(until=now.since))
     if now.nodes:
-        _put(db, "usage", None, now)
+        put(db, "usage", None, now)

@@ -34,7 +34,7 @@ class Ran:
         return json.loads(self.out)
 
 
-def _as_program(folder, environment, args, output):
+def _as_program(folder, environment, args, output, prelude):
     os.setsid()
     os.chdir(folder)
     os.environ.clear()
@@ -42,13 +42,15 @@ def _as_program(folder, environment, args, output):
     for descriptor, suffix in ((1, "out"), (2, "err")):
         os.dup2(os.open(f"{output}.{suffix}", os.O_WRONLY | os.O_CREAT), descriptor)
     sys.argv = ["skyplan", *args]
+    if prelude:
+        prelude()
     main()
 
 
 class Process:
-    def __init__(self, folder, args, output):
+    def __init__(self, folder, args, output, prelude):
         self._output = output
-        self._process = PROCESSES.Process(target=_as_program, args=(folder, dict(os.environ), args, output))
+        self._process = PROCESSES.Process(target=_as_program, args=(folder, dict(os.environ), args, output, prelude))
         self._process.start()
 
     def signal(self, number=signal.SIGKILL):
@@ -61,7 +63,8 @@ class Process:
 
     def wait(self, timeout=300):
         self._process.join(timeout)
-        self.signal() if self._process.exitcode is None else None
+        if self._process.exitcode is None:
+            self.signal()
         return Ran(self._process.exitcode, self.said("out"), self.said())
 
 
@@ -92,11 +95,11 @@ class Workspace:
         assert "Traceback" not in ran.err and "This is a bug" not in ran.err, ran.err + self.logs()
         return ran
 
-    def start(self, *args):
+    def start(self, *args, prelude=None):
         """In a process of its own, which can be killed."""
         self._started += 1
         output = self.folder.parent / f"{self.folder.name}-{self._started}"
-        return Process(self.folder, [str(arg) for arg in args], output)
+        return Process(self.folder, [str(arg) for arg in args], output, prelude)
 
     def plan(self, *args, status=0):
         return self.run("plan", "--format", "json", *args, status=status).json

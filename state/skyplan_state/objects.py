@@ -1,0 +1,97 @@
+"""Opens a bucket on S3, GCS or Azure Blob, with the credentials that each vendor's own tools use."""
+
+import os
+from datetime import timedelta
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from skyplan_schemas.errors import SkyplanError
+
+if TYPE_CHECKING:
+    from obstore.store import AzureStore, GCSStore, S3Store
+
+    ObjectStore = S3Store | GCSStore | AzureStore
+
+_EXTRAS = {"s3": "aws", "gs": "gcp", "az": "azure"}
+
+
+def _s3(bucket: str, endpoint: str | None, region: str | None, profile: str | None) -> dict[str, Any]:
+    import boto3
+    from obstore.auth.boto3 import Boto3CredentialProvider
+
+    session = boto3.Session(profile_name=profile)
+    if session.get_credentials() is None:
+        raise SkyplanError(f"there are no AWS credentials for the bucket {bucket}", "Run `aws configure`.")
+    # Left to itself, obstore ignores AWS_PROFILE and asks the metadata address.
+    provider = Boto3CredentialProvider(session)
+    provider.config = {"region": region or session.region_name or "us-east-1"}
+    return {"credential_provider": provider, **({"endpoint": endpoint} if endpoint else {})}
+
+
+def _gcs(endpoint: str | None) -> dict[str, Any]:
+    place = {"base_url": endpoint} if endpoint else {}
+    if token := os.environ.get("GOOGLE_OAUTH_ACCESS_TOKEN"):
+        return {"credential_provider": lambda: {"token": token, "expires_at": None}, **place}
+    import google.auth
+    from obstore.auth.google import GoogleCredentialProvider
+
+    credentials, _ = google.auth.default(scopes=["https://www.googleapis.com/auth/devstorage.read_write"])
+    return {"credential_provider": GoogleCredentialProvider(credentials=credentials), **place}
+
+
+def _azure(account: str | None, endpoint: str | None) -> dict[str, Any]:
+    if not (
+        account := account or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME") or os.environ.get("AZURE_STORAGE_ACCOUNT")
+    ):
+        hint = "Write https://ACCOUNT.blob.core.windows.net/CONTAINER, or set AZURE_STORAGE_ACCOUNT_NAME."
+        raise SkyplanError("the URL names no Azure storage account", hint)
+    options = {"account_name": account, **({"endpoint": endpoint} if endpoint else {})}
+    if any(os.environ.get(f"AZURE_STORAGE_{name}") for name in ("ACCOUNT_KEY", "ACCESS_KEY", "SAS_KEY", "TOKEN")):
+        return options
+    from obstore.auth.azure import AzureCredentialProvider
+
+    return {"credential_provider": AzureCredentialProvider(), **options}
+
+
+def open_store(
+    url: str, *, endpoint_url: str | None = None, region: str | None = None, profile: str | None = None
+) -> "ObjectStore":
+    """Keys start at the URL's path. obstore reports a missing bucket as a missing key, except to `list`."""
+    parts = urlsplit(url)
+    scheme, bucket, prefix, account = parts.scheme, parts.netloc, parts.path.strip("/"), None
+    if scheme == "https" and bucket.endswith(".blob.core.windows.net"):
+        scheme, account, (bucket, _, prefix) = "az", bucket.partition(".")[0], prefix.partition("/")
+    scheme = {"gcs": "gs", "azure": "az"}.get(scheme, scheme)
+    if scheme not in _EXTRAS or not bucket or "@" in bucket or parts.query:
+        hint = "Write s3://BUCKET/FOLDER, gs://BUCKET/FOLDER or https://ACCOUNT.blob.core.windows.net/CONTAINER/FOLDER."
+        raise SkyplanError("this is not a bucket's URL, or it holds a credential", hint)
+    install = f"Install it: pip install 'skyplan[{_EXTRAS[scheme]}]'"
+    if find_spec("obstore") is None:
+        raise SkyplanError(f"{url} needs obstore", install)
+    from obstore.store import AzureStore, GCSStore, S3Store
+
+    if scheme == "s3":
+        endpoint_url = endpoint_url or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    shared: dict[str, Any] = {
+        "prefix": prefix or None,
+        "client_options": {"allow_http": (endpoint_url or "").startswith("http://"), "timeout": timedelta(seconds=30)},
+        "retry_config": {"max_retries": 5, "retry_timeout": timedelta(seconds=30)},
+    }
+    try:
+        if scheme == "s3":
+            return S3Store(bucket, **shared, **_s3(bucket, endpoint_url, region, profile))
+        if scheme == "gs":
+            return GCSStore(bucket, **shared, **_gcs(endpoint_url))
+        return AzureStore(bucket, **shared, **_azure(account, endpoint_url))
+    except ImportError as error:
+        raise SkyplanError(f"{url} needs {error.name}", install) from None
+    except SkyplanError:
+        raise
+    except Exception as error:
+        # Three SDKs and obstore each have their own errors, and all mean the same here.
+        raise SkyplanError(f"cannot open {url}: {first_line(error)}", "Check the URL and your credentials.") from None
+
+
+def first_line(error: Exception) -> str:
+    return str(error).partition("\n\nDebug source")[0].replace("\n", " ")[:400]

@@ -1,0 +1,92 @@
+"""The state as one object in a bucket, replaced only if nobody else has replaced it."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sqlite_utils import Database
+
+from skyplan_schemas.spec import Backend
+
+from .database import StateError, snapshot
+from .objects import first_line, open_store
+
+if TYPE_CHECKING:
+    from .objects import ObjectStore
+
+
+class ConflictError(StateError):
+    """Somebody else wrote first."""
+
+
+class ReadOnlyError(StateError):
+    """These credentials may not write the state."""
+
+
+@dataclass(frozen=True)
+class Copy:
+    data: bytes
+    version: Any
+    """Both the ETag and the version: GCS compares one, and S3 and Azure the other."""
+
+
+class StateObject:
+    def __init__(self, backend: Backend, project: str) -> None:
+        self._backend = backend
+        self._key = f"{project}.db"
+
+    def __str__(self) -> str:
+        return f"{self._backend.url.rstrip('/')}/{self._key}"
+
+    @cached_property
+    def _store(self) -> "ObjectStore":
+        backend = self._backend
+        return open_store(
+            backend.url, endpoint_url=backend.endpoint_url, region=backend.region, profile=backend.profile
+        )
+
+    def get(self) -> Copy | None:
+        store = self._store
+        from obstore.exceptions import BaseError
+
+        try:
+            try:
+                found = store.get(self._key)
+                version = {"e_tag": found.meta["e_tag"], "version": found.meta["version"]}
+                return Copy(bytes(found.bytes()), version)
+            except FileNotFoundError:
+                # A mistyped bucket looks the same so far, and must not pass for an empty state.
+                store.list_with_delimiter(self._key)
+                return None
+        except (BaseError, OSError) as error:
+            hint = "Check that the bucket exists, `backend.region`, and your credentials. Nothing was changed."
+            raise StateError(f"cannot read the state {self}: {first_line(error)}", hint) from None
+
+    def put(self, data: bytes, over: Copy | None) -> Copy:
+        """`data` holds a nonce, so finding it there tells our own retried write from a rival's."""
+        from obstore import exceptions
+
+        try:
+            result = self._store.put(self._key, data, mode=over.version if over else "create", use_multipart=False)
+        except exceptions.PermissionDeniedError as error:
+            hint = "Apply needs write access. `plan`, `start`, `stop` and `ssh` do not."
+            raise ReadOnlyError(f"cannot write the state {self}: {first_line(error)}", hint) from None
+        except (exceptions.BaseError, OSError) as error:
+            if (found := self.get()) and found.data == data:
+                return found
+            if found != over:
+                raise ConflictError(f"the state {self} was written by another run") from None
+            hint = "Nothing new is started without a record. Apply again once the bucket answers."
+            raise StateError(f"cannot write the state {self}: {first_line(error)}", hint) from None
+        return Copy(data, {"e_tag": result["e_tag"], "version": result["version"]})
+
+    @contextmanager
+    def opened(self, copy: Copy) -> Iterator[Database]:
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "state.db")).write_bytes(copy.data)
+            with snapshot(path, self) as db:
+                yield db
