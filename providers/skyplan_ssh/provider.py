@@ -1,14 +1,16 @@
 import os
+import shlex
 import threading
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from skyplan.provider import Identity, Listing, Query, Transport
-from skyplan.provider.folders import FOLDER_TRAITS, FolderProvider, Host
+from skyplan.provider import Identity, Listing, Node, ProviderError, Query, Transport
+from skyplan.provider.folders import FOLDER_TRAITS, FolderProvider, Host, host_script
 from skyplan.provider.host_survey import Survey
 from skyplan.provider.ssh_settings import SshTarget
+from skyplan.provider.threads import all_or_raise
 
 from .config import HostKeys, SshConfig
 
@@ -82,6 +84,31 @@ class SshProvider(FolderProvider[SshConfig]):
         # SSH_CONNECTION is: client address, client port, server address, server port.
         arrived_at = survey.facts["address"].split()[2:3]
         return hostname, host.access.get("internal_ip") or next(iter(arrived_at), hostname)
+
+    def routes(self, head: Node, workers: Sequence[Node]) -> list[list[str]]:
+        """The head holds no user's key, so it gets one for each worker that can only stop or remove that node."""
+        if not workers:
+            return []
+        made = self.run_for(head, "make_keys", *(node.id for node in workers))
+        keys = made.check(f"give {head.data['host']} keys to stop the other nodes").splitlines()
+        if len(keys) != len(workers):
+            raise ProviderError(f"the head node is gone from {head.data['host']}", "Apply again to replace it.")
+        # sshd takes ten sessions on one connection, and every check runs on the head's.
+        return all_or_raise(lambda pair: self._route(head, *pair), list(zip(workers, keys, strict=True)), most=6)
+
+    def _route(self, head: Node, worker: Node, key: str) -> list[str]:
+        folder, host = worker.data["folder"], worker.data["host"]
+        obey = shlex.join(["sh", f"{folder}/host.sh", worker.data["root"], "obey", worker.id]).replace('"', '\\"')
+        trusted = self.run_for(worker, "trust", f'restrict,command="{obey}" {key}', host_script())
+        user, _, port = trusted.check(f"let the head node stop {host}").strip().rpartition(" ")
+        route = [user, str(worker.internal_ip), port, worker.data["host_key"]]
+        if (tried := self.run_for(head, "order", worker.id, "check", *route)).status:
+            raise ProviderError(
+                f"{head.data['host']} cannot reach {host} at {worker.internal_ip} port {port}, and so could not stop"
+                f" it: {tried.stderr.decode(errors='replace').strip()[-500:]}",
+                "Set that host's `internal_ip`, or remove `autostop` and `max_lifetime`.",
+            )
+        return route
 
     def close(self) -> None:
         for connection in self._connections.values():

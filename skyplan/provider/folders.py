@@ -1,10 +1,12 @@
 """A provider whose nodes are folders and process groups on hosts that already exist."""
 
+import getpass
 import json
 import threading
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -14,7 +16,7 @@ from skyplan_schemas.machines import Allocation, Batch, Effect, Listing, Node, O
 from skyplan_schemas.request import ResourceRequest
 
 from .base import Cluster, Config, Login, Provider, Query
-from .capabilities import KeepsNotes, LiveOffers, Retags, Stops
+from .capabilities import KeepsNotes, LiveOffers, Retags, Stops, StopsItself
 from .errors import CapacityError
 from .host_survey import Claim, Survey, gpus_for, read_survey
 from .tags import batch_tags, ranks_tag, read_tags
@@ -40,6 +42,10 @@ FOLDER_TRAITS = Traits(
 )
 
 
+def host_script() -> str:
+    return shell_file(__file__, "authorized_keys.sh") + shell_file(__file__, "host.sh")
+
+
 @dataclass(frozen=True)
 class Host:
     name: str
@@ -54,7 +60,7 @@ class Host:
         return self.name, self.root
 
 
-class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes):
+class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes, StopsItself):
     one_node_a_host: ClassVar[bool] = True
     """If so, a node with no GPUs also takes the whole host."""
 
@@ -74,6 +80,10 @@ class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes):
     def addresses(self, host: Host, survey: Survey) -> tuple[str, str]:
         """The address for people, and the one for other nodes."""
 
+    def routes(self, head: Node, workers: Sequence[Node]) -> list[list[str]]:
+        """For each worker, what host.sh's `order` needs to reach it from the head, or nothing if they share a host."""
+        return [[] for _ in workers]
+
     def _host_of(self, node: Node) -> Host:
         name, root = node.data["host"], node.data["root"]
         return next((host for host in self.hosts() if host.key == (name, root)), None) or Host(
@@ -81,7 +91,10 @@ class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes):
         )
 
     def _run(self, host: Host, *args: str) -> Result:
-        return self.reach(host, {}).script(shell_file(__file__, "host.sh"), [host.root, *args])
+        return self.reach(host, {}).script(host_script(), [host.root, *args])
+
+    def run_for(self, node: Node, verb: str, *args: str) -> Result:
+        return self._run(self._host_of(node), verb, node.id, *args)
 
     def _survey(self, hosts: Sequence[Host], *, fresh: bool) -> list[tuple[Host, Survey | SkyplanError]]:
         def look(host: Host) -> Survey:
@@ -104,9 +117,9 @@ class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes):
             rank=rank,
             ip=ip,
             internal_ip=internal_ip,
-            shape=survey.shape(len(claim.gpus)),
+            shape=survey.shape(claim.gpus),
             labels=claim.tags,
-            created_at=_created_at(claim),
+            created_at=claim.created_at,
             boot=f"{survey.facts['boot']}.{claim.fields.get('boot')}",
             data={
                 "host": host.name,
@@ -118,6 +131,7 @@ class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes):
                 "host_key": self.reach(host, {}).host_key,
                 "gpus": claim.gpus,
                 "tags": claim.tags,
+                "by": claim.by,
             },
         )
 
@@ -146,9 +160,10 @@ class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes):
     def _room(self, survey: Survey, wanted: ResourceRequest) -> int:
         """How many such nodes the host can still take."""
         gpus = gpus_for(wanted)
+        free = len(survey.free(survey.gpus_like(wanted)))
         if not self.one_node_a_host:
-            return survey.free_gpus // gpus if gpus else MAX_NODES
-        return int(survey.free_gpus >= gpus if gpus else not any(claim.slots for claim in survey.own_claims))
+            return free // gpus if gpus else MAX_NODES
+        return int(free >= gpus if gpus else not any(claim.slots for claim in survey.own_claims))
 
     def _suitable(self, wanted: ResourceRequest, *, fresh: bool) -> list[tuple[Host, Survey]]:
         surveys = self._survey(self.hosts(), fresh=fresh)
@@ -157,21 +172,43 @@ class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes):
             lines = [f"  {host.name}: {_describe(found)}" for host, found in surveys]
             raise CapacityError(f"no host of {self.context.name} can hold such a node", "\n".join(lines))
         # The tightest fit first, which leaves large and empty hosts for those who need them.
-        return sorted(fitting, key=lambda pair: pair[1].free_gpus)
+        return sorted(fitting, key=lambda pair: len(pair[1].free(list(pair[1].gpus))))
 
     def offers(self, resources: ResourceRequest) -> list[Offer]:
         fitting = self._suitable(resources, fresh=False)
         rooms = [self._room(survey, resources) for _, survey in fitting]
         silent = [found.message for found in self._surveys.values() if isinstance(found, SkyplanError)]
+        first = fitting[0][1]
         offer = Offer(
             provider=self.context.name,
-            accelerators=fitting[0][1].shape(gpus_for(resources)).accelerators,
+            accelerators=first.shape(first.gpus_like(resources)[: gpus_for(resources)]).accelerators,
             price=0,
             disk_price=0,
             available=None if MAX_NODES in rooms else sum(rooms),
             data={"shortage": "; ".join([*_holders(fitting), *silent])},
         )
         return [offer]
+
+    def inventory(self) -> list[Offer]:
+        """One row for each host and kind of GPU. `available` counts free GPUs, or the host itself if it has none."""
+        rows = []
+        for host, survey in self._survey(self.hosts(), fresh=False):
+            row = Offer(provider=self.context.name, price=0, disk_price=0, data={"host": host.name})
+            if isinstance(survey, SkyplanError):
+                rows.append(row.but(note=survey.message))
+                continue
+            for gpus in survey.kinds.values() or [[]]:
+                claims = [claim for claim in survey.own_claims if {"host", *gpus} & {*claim.slots}]
+                holders = [{"holder": claim.holder, "gpus": claim.gpus} for claim in claims]
+                rows.append(
+                    row.but(
+                        **dict(survey.shape(gpus)),
+                        available=len(survey.free(gpus)) if gpus else int(not claims),
+                        note="; ".join(_holds(claim, host) for claim in claims),
+                        data=row.data | {"holders": holders},
+                    )
+                )
+        return rows
 
     def resolve(self, cluster: Cluster) -> dict[str, Any]:
         return {"hosts": [host.name for host, _ in self._suitable(cluster.resources, fresh=False)]}
@@ -202,17 +239,17 @@ class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes):
         return Allocation(nodes=[node for node in listed if node.ownership.token == batch.token])
 
     def _claim(self, cluster: Cluster, batch: Batch, rank: int, host: Host, survey: Survey) -> bool:
-        claim = json.dumps({"tags": cluster.tags | batch_tags(batch, rank), "created_at": time.time()})
+        claim = json.dumps({"tags": cluster.tags | batch_tags(batch, rank), "created_at": time.time(), "by": _login()})
         wanted = str(gpus_for(cluster.resources) or ("host" if self.one_node_a_host else "none"))
-        result = self._run(host, "claim", f"{batch.token}-{rank}", claim, wanted, str(survey.gpu_count))
+        gpus = " ".join(survey.gpus_like(cluster.resources))
+        result = self._run(host, "claim", f"{batch.token}-{rank}", claim, wanted, gpus)
         if result.status != _TAKEN:
             result.check(f"claim {host.name}")
         return result.status == 0
 
     def _each(self, nodes: Sequence[Node], verb: str, args: Callable[[Node], list[str]] = lambda _: []) -> None:
         def act(node: Node) -> None:
-            host = self._host_of(node)
-            self._run(host, verb, node.id, *args(node)).check(f"{verb} {node.id} on {host.name}")
+            self.run_for(node, verb, *args(node)).check(f"{verb} {node.id} on {node.data['host']}")
 
         all_or_raise(act, nodes, most=128 if self.one_node_a_host else 8)
 
@@ -228,12 +265,23 @@ class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes):
     def retag(self, cluster: Cluster, nodes: Sequence[Node], remove: Sequence[str]) -> None:
         def claim(node: Node) -> list[str]:
             tags = cluster.tags | ranks_tag(node.id.partition("-")[0], [node.rank or 0])
-            return [json.dumps({"tags": tags, "created_at": node.created_at})]
+            return [json.dumps({"tags": tags, "created_at": node.created_at, "by": node.data.get("by")})]
 
         self._each(nodes, "retag", claim)
 
     def write_notes(self, cluster: Cluster, notes: Mapping[str, str | None]) -> None:
         self._each(cluster.nodes, "note", lambda _: [word or "" for pair in notes.items() for word in pair])
+
+    def self_stop_program(self, cluster: Cluster) -> str:
+        head, *workers = sorted(cluster.nodes, key=lambda node: node.rank or 0)
+        settings = {
+            "script": host_script(),
+            "root": head.data["root"],
+            "home": head.data["host_home"],
+            "head": head.id,
+            "workers": dict(zip((node.id for node in workers), self.routes(head, workers), strict=True)),
+        }
+        return f"{shell_file(__file__, 'self_stop.py')}\nSETTINGS.update({settings!a})\n"
 
     def connect(self, cluster: Cluster, node: Node, login: Login) -> Transport:
         environment = {
@@ -245,14 +293,15 @@ class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes):
         }
         if node.data["gpus"]:
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(node.data["gpus"])
+            # CUDA would otherwise number the cards by speed, and not as nvidia-smi does.
+            environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
         return self.reach(self._host_of(node), environment)
 
 
-def _created_at(claim: Claim) -> float | None:
-    try:
-        return float(json.loads(claim.fields["claim"])["created_at"])
-    except (ValueError, KeyError, TypeError):
-        return None
+def _login() -> str:
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return ""
 
 
 def _has_node_of(survey: Survey, cluster: Cluster) -> bool:
@@ -262,14 +311,14 @@ def _has_node_of(survey: Survey, cluster: Cluster) -> bool:
 def _describe(found: Survey | SkyplanError) -> str:
     if isinstance(found, SkyplanError):
         return " ".join([found.message, found.hint]).strip()
-    shape = found.shape(found.gpu_count)
-    return f"{shape.cpus:g} CPUs, {shape.memory:g} GB, {shape.accelerators or 'no GPUs'}"
+    shape = found.shape()
+    gpus = ", ".join(f"{gpu.name}:{len(indices)}" for gpu, indices in found.kinds.items())
+    return f"{shape.cpus:g} CPUs, {shape.memory:g} GB, {gpus or 'no GPUs'}"
+
+
+def _holds(claim: Claim, host: Host) -> str:
+    return f"{claim.holder} holds {'GPU ' + ','.join(claim.gpus) + ' of ' if claim.gpus else ''}{host.name}"
 
 
 def _holders(hosts: Sequence[tuple[Host, Survey]]) -> list[str]:
-    return [
-        f"{claim.holder} holds {'GPU ' + ','.join(claim.gpus) + ' of ' if claim.gpus else ''}{host.name}"
-        for host, survey in hosts
-        for claim in survey.own_claims
-        if claim.slots
-    ]
+    return [_holds(claim, host) for host, survey in hosts for claim in survey.own_claims if claim.slots]

@@ -1,7 +1,10 @@
 # shellcheck shell=sh
 # Keeps nodes as folders of a host: host.sh ROOT VERB ARGUMENTS...
-# ROOT/ID holds claim (tags), machine, slots, power, boot and notes/, and home/ is the node's `~`.
+# ROOT/ID holds claim (tags), machine, slots, power, boot, notes/ and hooks/, and home/ is the node's `~`.
+# authorized_keys.sh comes first.
 set -u
+# Other accounts that share ROOT must be able to read the claims.
+umask 022
 root=$1 verb=$2
 shift 2
 case $root in /*) ;; *) root=$HOME/$root ;; esac
@@ -34,7 +37,10 @@ survey() {
     fi
     printf 'memory %s\nboot %s\naddress %s\n' "$kilobytes" "$value" "${SSH_CONNECTION:-}"
     if [ "$1" = detect ] && command -v nvidia-smi >/dev/null 2>&1; then
-        nvidia-smi --query-gpu=name,memory.total --format=csv,noheader,nounits 2>/dev/null | sed -n '/,/s/^/gpu /p'
+        # A card that has fallen off the bus can hang it.
+        # shellcheck disable=SC2046 # no word, or two
+        $(command -v timeout >/dev/null 2>&1 && echo timeout 30) \
+            nvidia-smi --query-gpu=name,memory.total --format=csv,noheader,nounits 2>/dev/null | sed -n '/,/s/^/gpu /p'
     fi
     [ ! -e "$root" ] || [ -r "$root" ] || fail "cannot read $root"
     for folder in "$root"/*; do
@@ -66,10 +72,11 @@ lock() {
     trap 'rm -f "$lock_file"' EXIT
 }
 
-# claim ID CLAIM WANTED GPUS: WANTED is "host", "none" or a number of GPUs. Status 3 means that they are taken.
+# claim ID CLAIM WANTED GPUS: WANTED is "host", "none" or how many of the GPUS, which are listed by index.
+# Status 3 means that they are taken.
 claim() {
-    [ ! -e "$root/$1/claim" ] || return 0
     lock
+    [ ! -e "$root/$1/claim" ] || return 0
     taken=' '
     for folder in "$root"/*; do
         field "$folder/machine"
@@ -83,17 +90,17 @@ claim() {
     'host: ') slots=host ;;
     host:* | *' host '*) fail taken 3 ;;
     *)
-        gpu=0 found=0
-        while [ "$found" -lt "$3" ]; do
-            [ "$gpu" -lt "$4" ] || fail taken 3
+        found=0
+        for gpu in $4; do
+            [ "$found" -lt "$3" ] || break
             case $taken in *" $gpu "*) ;; *) slots=${slots:+$slots }$gpu found=$((found + 1)) ;; esac
-            gpu=$((gpu + 1))
         done
+        [ "$found" = "$3" ] || fail taken 3
         ;;
     esac
     # The claim appears whole or not at all.
     draft=$root/.new-$1
-    mkdir -p "$draft/home" "$draft/notes" && chmod 700 "$draft/home" &&
+    mkdir -p "$draft/home" "$draft/notes" "$draft/hooks" && chmod 700 "$draft/home" "$draft/hooks" &&
         put "$draft/machine" "$machine" && put "$draft/slots" "$slots" && put "$draft/power" running &&
         put "$draft/boot" 0 && put "$draft/claim" "$2" && mv "$draft" "$root/$1" && return 0
     rm -rf "$draft"
@@ -103,7 +110,7 @@ claim() {
 # The node's processes: those that carry its id in their environment, their descendants, and their process groups.
 processes() {
     if [ -r /proc/self/environ ]; then
-        grep -l -s "SKYPLAN_NODE_ID=$1;" /proc/[0-9]*/environ | sed 's|^/proc/\([0-9]*\)/.*|ours \1|'
+        grep -l -s -F "SKYPLAN_NODE_ID=$1;" /proc/[0-9]*/environ | sed 's|^/proc/\([0-9]*\)/.*|ours \1|'
         cat /proc/[0-9]*/stat 2>/dev/null | sed -n 's/^\([0-9]*\) (.*) \([^Z]\) \([0-9]*\) \([0-9]*\) .*/\1 \3 \4/p'
     else
         ps -A -E -ww -o pid= -o command= | awk -v id="$1" 'index($0, "SKYPLAN_NODE_ID=" id ";") { print "ours", $1 }'
@@ -138,31 +145,73 @@ end_processes() {
 
 # Deleting through a mount would delete a bucket or a host's disk.
 unmount_all() {
-    real=$(cd "$1" && pwd -P) || return 0
+    real=$(cd "$1" && pwd -P) || fail "cannot enter $1"
     mounts_under "$real" | while IFS= read -r point; do
+        point=$(printf %b. "$point") && point=${point%.}
         fusermount3 -uz "$point" || fusermount -uz "$point" || umount -l "$point" || umount "$point"
     done 2>/dev/null
     left=$(mounts_under "$real")
-    [ -z "$left" ] || fail "$left is still mounted, so nothing was deleted. Unmount it."
+    [ -z "$left" ] || fail "$(printf %b "$left") is still mounted, so nothing was deleted. Unmount it."
 }
 
+# The deepest first, each in the form that printf's %b reads.
 mounts_under() {
     if [ -r /proc/self/mounts ]; then
-        cut -d ' ' -f 2 /proc/self/mounts | sed 's/\\040/ /g'
+        cut -d ' ' -f 2 /proc/self/mounts | sed 's/\\/\\0/g'
     else
-        mount | sed 's/^.* on \(.*\) (.*$/\1/'
+        mount | sed 's/^.* on \(.*\) (.*$/\1/; s/\\/\\\\/g'
     fi | sort -r | while IFS= read -r point; do
-        case $point in "$1"/*) printf '%s\n' "$point" ;; esac
+        path=$point
+        case $point in *\\*) path=$(printf %b "$point") ;; esac
+        case $path in "$1"/*) printf '%s\n' "$point" ;; esac
     done
 }
 
+# run_hooks ID VERB: for what ending the node's processes would not end well, such as a container or a cached mount.
+run_hooks() {
+    for hook in "$root/$1"/hooks/*; do
+        [ ! -f "$hook" ] || SKYPLAN_HOST_HOME=$HOME sh "$hook" "$2" </dev/null >&2 || true
+    done
+}
+
+stop() {
+    put "$root/$1/power" stopping && run_hooks "$1" stop && end_processes "$1" && put "$root/$1/power" stopped
+}
+
 remove() {
+    # A full disk must not keep a node from being removed.
     put "$root/$1/power" terminating
+    run_hooks "$1" remove
     end_processes "$1"
-    unmount_all "$root/$1" || exit
-    find "$root/$1/home" -type d ! -perm -700 -exec chmod u+rwx {} \; 2>/dev/null
-    rm -rf "${root:?}/$1/home" && rm -rf "${root:?}/$1" || exit
+    unmount_all "$root/$1"
+    find "$root/$1/home" -xdev -type d ! -perm -700 -exec chmod u+rwx {} \; 2>/dev/null
+    rm -rf "${root:?}/$1/home" && set_authorized_keys "$1:" "" && rm -rf "${root:?}/$1" || exit
     rmdir "$root" 2>/dev/null || true
+}
+
+# make_keys ID WORKER...: the head gets a key for each worker, and prints the public halves.
+make_keys() {
+    command -v ssh >/dev/null 2>&1 || fail "it has no ssh program"
+    peers=$root/$1/peers
+    shift
+    (umask 077 && mkdir -p "$peers") || exit
+    for worker; do
+        [ -f "$peers/$worker.pub" ] ||
+            { rm -f "$peers/$worker" && ssh-keygen -q -t ed25519 -N '' -C '' -f "$peers/$worker" </dev/null; } || exit
+        cut -d ' ' -f 1,2 "$peers/$worker.pub"
+    done
+}
+
+# order ID WORKER VERB USER ADDRESS PORT HOST_KEY: the head has a worker's host run `obey`.
+order() {
+    cd "$root/$1/peers" || exit
+    [ ! -e "$2.removed" ] || return 0
+    put "$2.host" "worker $7" || exit
+    ssh -n -F /dev/null -i "$2" -l "$4" -p "$6" -o BatchMode=yes -o IdentitiesOnly=yes -o IdentityAgent=none \
+        -o HostKeyAlias=worker -o UserKnownHostsFile="$2.host" -o GlobalKnownHostsFile=/dev/null \
+        -o StrictHostKeyChecking=yes -o CheckHostIP=no -o ConnectTimeout=20 -o ServerAliveInterval=20 \
+        -- "$5" "$3" >/dev/null || exit
+    [ "$3" != remove ] || : >"$2.removed"
 }
 
 case $verb in
@@ -171,16 +220,27 @@ survey | claim)
     exit
     ;;
 esac
+case $1 in '' | */* | .*) fail "\"$1\" is not a node's id" ;; esac
 [ -e "$root/$1/claim" ] || exit 0
 case $verb in
-stop) put "$root/$1/power" stopping && end_processes "$1" && put "$root/$1/power" stopped ;;
+stop | remove | make_keys | order) "$verb" "$@" ;;
+trust)
+    # trust ID LINE SCRIPT: lets the head's key run `obey` and nothing else, and prints where the head logs in.
+    put "$root/$1/host.sh" "$3" && set_authorized_keys "$1:rest" "$2" && echo "$(id -un) ${SSH_CONNECTION##* }"
+    ;;
+obey)
+    case ${SSH_ORIGINAL_COMMAND:-} in
+    stop | remove) "$SSH_ORIGINAL_COMMAND" "$1" ;;
+    check) ;;
+    *) fail "this key can only stop or remove the node $1" ;;
+    esac
+    ;;
 start)
     field "$root/$1/power"
     [ "$value" != running ] || exit 0
     field "$root/$1/boot"
     put "$root/$1/boot" "$((value + 1))" && put "$root/$1/power" running
     ;;
-remove) remove "$1" ;;
 retag) put "$root/$1/claim" "$2" ;;
 note)
     notes=$root/$1/notes

@@ -3,7 +3,9 @@
 import json
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from skyplan_schemas.fit import same_accelerator, shape_misfits
 from skyplan_schemas.machines import Shape
@@ -21,12 +23,18 @@ class Claim:
     notes: dict[str, str] = field(default_factory=dict)
 
     @property
-    def tags(self) -> dict[str, str]:
+    def _written(self) -> dict[str, Any]:
         try:
-            return {str(key): str(value) for key, value in json.loads(self.fields["claim"])["tags"].items()}
-        except (ValueError, KeyError, TypeError, AttributeError):
-            # A known node with no tags is drift, which the next apply repairs.
-            return {}
+            written = json.loads(self.fields.get("claim", ""))
+        except ValueError:
+            written = None
+        return written if isinstance(written, dict) else {}
+
+    @property
+    def tags(self) -> dict[str, str]:
+        # A known node with no tags is drift, which the next apply repairs.
+        tags = self._written.get("tags")
+        return {key: str(value) for key, value in tags.items()} if isinstance(tags, dict) else {}
 
     @property
     def slots(self) -> list[str]:
@@ -37,8 +45,24 @@ class Claim:
         return [slot for slot in self.slots if slot != "host"]
 
     @property
+    def created_at(self) -> float | None:
+        at = self._written.get("created_at")
+        return at if isinstance(at, int | float) else None
+
+    @property
+    def by(self) -> str:
+        """The login name of whoever applied it."""
+        return str(self._written.get("by") or "")
+
+    @property
     def holder(self) -> str:
-        return f"{self.tags.get(PROJECT, '?')}/{self.tags.get(CLUSTER, '?')}"
+        return f"{self.tags.get(PROJECT, '?')}/{self.tags.get(CLUSTER, '?')}" + (self.by and f" ({self.by})")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    memory: float | None = None
 
 
 @dataclass
@@ -46,44 +70,52 @@ class Survey:
     facts: dict[str, str]
     claims: list[Claim]
     """Every claim in the folder. With a shared home, some are other hosts'."""
-    accelerators: Accelerators | None
-    accelerator_memory: float | None
+    gpus: dict[str, Gpu]
+    """By index, in the order of the PCI bus."""
 
     @property
     def own_claims(self) -> list[Claim]:
         return [claim for claim in self.claims if claim.fields.get("machine") == self.facts["machine"]]
 
     @property
-    def gpu_count(self) -> int:
-        return int(self.accelerators.count) if self.accelerators else 0
+    def kinds(self) -> dict[Gpu, list[str]]:
+        """A workstation often has a small card for its screen beside the large ones."""
+        kinds: dict[Gpu, list[str]] = {}
+        for index, gpu in self.gpus.items():
+            kinds.setdefault(gpu, []).append(index)
+        return kinds
 
-    @property
-    def free_gpus(self) -> int:
+    def free(self, gpus: Sequence[str]) -> list[str]:
         taken = {slot for claim in self.own_claims for slot in claim.slots}
-        return 0 if "host" in taken else max(0, self.gpu_count - len(taken))
+        return [] if "host" in taken else [index for index in gpus if index not in taken]
 
-    def shape(self, gpus: int) -> Shape:
-        named = f"{self.accelerators.name}:{gpus}" if gpus and self.accelerators else None
+    def gpus_like(self, wanted: ResourceRequest) -> list[str]:
+        """Those of one kind that meet the request, taken or not."""
+        if wanted.accelerators is None:
+            return []
+        asked = Accelerators.parse(wanted.accelerators)
+        kinds = [
+            indices
+            for gpu, indices in self.kinds.items()
+            if same_accelerator(asked, gpu.name, gpu.memory) and asked.count <= len(indices)
+        ]
+        return max(kinds, key=lambda indices: len(self.free(indices)), default=[])
+
+    def shape(self, gpus: Sequence[str] = ()) -> Shape:
+        gpu = self.gpus.get(gpus[0]) if gpus else None
         return Shape(
             cpus=float(self.facts["cpus"]),
             # The kernel keeps some for itself, and a 16 GB host should meet `memory: 16+`.
             memory=math.ceil(int(self.facts["memory"]) / 2**20 * 1.03),
-            accelerators=named,
-            accelerator_memory=self.accelerator_memory if named else None,
+            accelerators=f"{gpu.name}:{len(gpus)}" if gpu else None,
+            accelerator_memory=gpu.memory if gpu else None,
         )
 
     def could_hold(self, wanted: ResourceRequest) -> bool:
         """Whether the host is large enough, were it free."""
-        if shape_misfits(wanted.but(accelerators=None), self.shape(0), at_least=True):
+        if shape_misfits(wanted.but(accelerators=None), self.shape(), at_least=True):
             return False
-        if wanted.accelerators is None:
-            return True
-        asked = Accelerators.parse(wanted.accelerators)
-        return (
-            self.accelerators is not None
-            and same_accelerator(asked, self.accelerators.name, self.accelerator_memory)
-            and asked.count <= self.gpu_count
-        )
+        return wanted.accelerators is None or bool(self.gpus_like(wanted))
 
 
 def gpus_for(wanted: ResourceRequest) -> int:
@@ -108,7 +140,7 @@ def read_survey(text: str, declared: str | None) -> Survey:
     facts: dict[str, str] = {}
     claims: list[Claim] = []
     gpus: list[str] = []
-    for line in text.splitlines():
+    for line in text.split("\n"):
         key, _, value = line.partition(" ")
         if key == "node":
             claims.append(Claim(value))
@@ -123,8 +155,14 @@ def read_survey(text: str, declared: str | None) -> Survey:
             facts[key] = value
     if not (facts.get("cpus", "").isdigit() and facts.get("memory", "").isdigit()):
         raise ProviderError("the host did not report its CPUs and memory")
-    if declared or not gpus:
-        return Survey(facts, claims, Accelerators.parse(declared) if declared else None, None)
-    name, _, megabytes = gpus[0].rpartition(",")
-    memory = int(megabytes) / 1024 if megabytes.strip().isdigit() else None
-    return Survey(facts, claims, Accelerators(gpu_name(name), len(gpus)), memory)
+    if declared:
+        given = Accelerators.parse(declared)
+        cards = [Gpu(given.name)] * int(given.count)
+    else:
+        cards = [_detected(line) for line in gpus]
+    return Survey(facts, claims, {str(index): card for index, card in enumerate(cards)})
+
+
+def _detected(line: str) -> Gpu:
+    name, _, megabytes = line.rpartition(",")
+    return Gpu(gpu_name(name), int(megabytes) / 1024 if megabytes.strip().isdigit() else None)

@@ -1,0 +1,63 @@
+"""The head of a cluster of folders puts the cluster to rest, as one of the processes that this ends."""
+
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from skyplan_schemas.errors import SkyplanError
+from tests.support.pools import on, self_stop_program
+from tests.support.workspace import eventually, processes_under
+
+BUSY = "echo kept > ~/file; setsid sleep 600 >/dev/null 2>&1 &"
+
+
+def run_on_head(workspace, tmp_path, calls):
+    (program := tmp_path / "rest.py").write_text(f"{self_stop_program(workspace)}\n{calls}\n")
+    command = shlex.join([sys.executable, "-I", "-S", str(program)])
+    workspace.run("ssh", "c", "--", "sh", "-c", f"setsid {command} </dev/null >{tmp_path}/said 2>&1 &")
+
+
+@pytest.mark.parametrize("kind", ["local", "ssh"])
+def test_it_stops_and_then_terminates_itself(kind, workspace, sshd, isolated, tmp_path):
+    folder = sshd.folder if kind == "ssh" else isolated / "it's here"
+    provider = sshd.pool(2, root='it\'s "here"') if kind == "ssh" else {"type": "local", "root": str(folder)}
+    workspace.spec(**on(provider, num_nodes=2, setup=BUSY))
+    workspace.apply()
+
+    run_on_head(workspace, tmp_path, "write_notes({'parked': 'autostop'}); rest(False)")
+    eventually(lambda: [path.read_text() for path in folder.rglob("power")] == ["stopped\n"] * 2)
+    assert processes_under(folder) == []
+    assert workspace.status("c", "--refresh")["parked"]
+
+    workspace.run("start", "c", "-y")
+    assert workspace.sh("c", "cat ~/file", rank=1) == "kept\n"
+    run_on_head(workspace, tmp_path, "rest(True)")
+    eventually(lambda: not (sshd.files() if kind == "ssh" else folder.exists()))
+    assert processes_under(folder) == []
+
+
+def test_the_heads_key_does_nothing_else(workspace, sshd):
+    workspace.spec(**on(sshd.pool(2), num_nodes=2))
+    workspace.apply()
+    self_stop_program(workspace)
+    worker = workspace.status("c")["nodes"][1]
+    (key,) = sshd.folder.rglob(f"peers/{worker['id']}")
+    options = ["-F", "/dev/null", "-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null", "-oBatchMode=yes"]
+    done = subprocess.run(
+        ["ssh", *options, "-i", key, "-p", str(sshd.port), worker["ip"], "echo hello"], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "can only stop or remove" in done.stderr
+    workspace.run("destroy", "-y")
+    assert sshd.files() == []
+
+
+def test_a_worker_that_the_head_cannot_reach_is_named_at_once(workspace, sshd):
+    pool = sshd.pool(2)
+    pool["hosts"] = [{"host": host, "internal_ip": "127.0.0.1"} for host in pool["hosts"]]
+    workspace.spec(**on(pool, num_nodes=2))
+    workspace.apply()
+    with pytest.raises(SkyplanError, match=r"cannot reach .* could not stop it"):
+        self_stop_program(workspace)
