@@ -1,5 +1,6 @@
 """One connection to one node, opened once, and again only if it breaks."""
 
+import json
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -8,25 +9,33 @@ from skyplan.provider.errors import UnreachableError
 from skyplan.provider.retry import patiently, setting
 from skyplan.provider.transport import Result, Sink, Transport, shell_file
 
+from .inside import host_of
 
-def node_script(name: str) -> str:
-    return shell_file(__file__, "common.sh") + shell_file(__file__, name)
+
+def node_script(*names: str) -> str:
+    return "".join(shell_file(__file__, name) for name in ("common.sh", *names))
 
 
 @dataclass
 class Link:
+    """Where the cluster has a container, this leads into it, and `host` leads to the machine."""
+
     rank: int
     connect: Callable[[], Transport]
     sleep: Callable[[float], object]
     boot_wait: float = 0
     """How long the first connection may take, for a machine that is still booting."""
     runtime: str = ""
-    """skyplan's folder on the node. Reading the markers sets it."""
+    """skyplan's folder on the node, the same inside its container. Reading the markers sets it."""
     _transport: Transport | None = None
     _opening: threading.Lock = field(default_factory=threading.Lock)
+    _whole: "Link | None" = None
+    """In a view of the host, the link that owns the connection."""
 
     @property
     def transport(self) -> Transport:
+        if self._whole:
+            return host_of(self._whole.transport)
         with self._opening:
             if self._transport is None:
                 within = setting("SKYPLAN_SSH_TIMEOUT", self.boot_wait) if self.boot_wait else 0
@@ -34,19 +43,36 @@ class Link:
                 self._transport = patiently(self.connect, within, self.sleep)
             return self._transport
 
+    @property
+    def host(self) -> "Link":
+        """The same connection, outside any container."""
+        return self if self._whole else Link(self.rank, self.connect, self.sleep, runtime=self.runtime, _whole=self)
+
     def script(self, name: str, args: Sequence[str], stdin: Iterable[bytes] = (), stdout: Sink | None = None) -> Result:
+        """Run a script of this package, after common.sh."""
+        return self.run(node_script(name), args, stdin, stdout)
+
+    def run(self, text: str, args: Sequence[str], stdin: Iterable[bytes] = (), stdout: Sink | None = None) -> Result:
         transport = self.transport
         try:
-            return transport.script(node_script(name), args, stdin, stdout)
+            return transport.script(text, args, stdin, stdout)
         except UnreachableError:
             self.close()
             raise
 
     def markers(self) -> dict[str, str]:
-        self.runtime, *lines = self.script("node.sh", ["markers"]).check("read the markers").splitlines()
+        self.runtime, *lines = self.host.script("node.sh", ["markers"]).check("read the markers").splitlines()
         return {name: digest for name, _, digest in (line.partition(" ") for line in lines)}
 
+    def secret_hashes(self) -> dict[str, str]:
+        """The slow hashes that went into the markers, without which a rebuilt state could not match them."""
+        said = self.host.script("node.sh", ["secret-hashes"]).check("read the secrets' hashes")
+        hashes: dict[str, str] = json.loads(said or "{}")
+        return hashes
+
     def close(self) -> None:
+        if self._whole:
+            self._whole.close()
         transport, self._transport = self._transport, None
         if transport:
             transport.close()

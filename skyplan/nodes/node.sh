@@ -13,9 +13,9 @@ markers)
     done
     ;;
 secrets)
-    # secrets DIGEST "KEPT NAMES" [NAME VALUE]...
-    digest=$1 kept=" $2 "
-    shift 2
+    # secrets DIGEST HASHES "KEPT NAMES" [NAME VALUE]...
+    digest=$1 hashes=$2 kept=" $3 "
+    shift 3
     umask 077
     mkdir -p "$runtime/secrets" && mark @secrets "" || exit
     while [ $# -gt 1 ]; do
@@ -25,8 +25,9 @@ secrets)
     for file in "$runtime"/secrets/*; do
         case $kept in *" ${file##*/} "*) ;; *) rm -f "$file" ;; esac
     done
-    mark @secrets "$digest"
+    printf '%s\n' "$hashes" >"$runtime/secret-hashes.json" && mark @secrets "$digest"
     ;;
+secret-hashes) [ ! -f "$runtime/markers/@secrets" ] || cat "$runtime/secret-hashes.json" ;;
 manifest) [ ! -f "$runtime/files.json" ] || cat "$runtime/files.json" ;;
 save-manifest)
     # save-manifest DIGEST [PATH TO DELETE]...

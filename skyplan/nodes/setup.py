@@ -1,6 +1,7 @@
 """Takes a cluster's nodes through the steps that the plan lists, side by side."""
 
 import itertools
+import json
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -116,9 +117,16 @@ class Setup:
             return sync_files(link, tree, step.digest)
         if step.name == f"{OWN}secrets":
             values = itertools.chain(*self.supplies.secrets(self.record.name, request).items())
-            link.script("node.sh", ["secrets", step.digest or "", " ".join(request.secrets), *values]).check(
-                "store secrets"
-            )
+            link.script(
+                "node.sh",
+                [
+                    "secrets",
+                    step.digest or "",
+                    json.dumps(self.record.secret_hashes),
+                    " ".join(request.secrets),
+                    *values,
+                ],
+            ).check("store secrets")
             return ""
         assert step.stage
         envs = {

@@ -1,0 +1,39 @@
+"""The transport into a node's container, over the one to its host."""
+
+from collections.abc import Iterable, Sequence
+
+from skyplan.provider.transport import Sink, Stream, Transport
+
+# One line, because any login shell must pass it on. Until container.sh has made a container, this is the host.
+_ENTER = (
+    "r=${SKYPLAN_RUNTIME_DIR:-$HOME}/.skyplan${SKYPLAN_RUNTIME_DIR:+/${SKYPLAN_NODE_ID:-$(uname -n)}}; "
+    'r=${r%;}/container/control; [ -f "$r" ] && exec sh "$r" "$@"; shift; exec "$@"'
+)
+
+
+class ContainerTransport(Transport):
+    def __init__(self, host: Transport) -> None:
+        self.host = host
+        self.environment = host.environment
+        self.host_key = host.host_key
+
+    def on_host(self, argv: Sequence[str], *, terminal: bool = False) -> list[str]:
+        """The command that, run on the host, runs `argv` in the container."""
+        return self.host.in_environment(["sh", "-c", _ENTER, "skyplan", "terminal" if terminal else "enter", *argv])
+
+    def execute(self, argv: Sequence[str], stdin: Iterable[bytes], stdout: Sink, stderr: Sink) -> int:
+        return self.host.execute(self.on_host(argv), stdin, stdout, stderr)
+
+    def terminal(self, argv: Sequence[str]) -> int:
+        return self.host.terminal(self.on_host(argv, terminal=True))
+
+    def forward(self, port: int) -> Stream:
+        # The container shares the host's network.
+        return self.host.forward(port)
+
+    def close(self) -> None:
+        self.host.close()
+
+
+def host_of(transport: Transport) -> Transport:
+    return transport.host if isinstance(transport, ContainerTransport) else transport
