@@ -1,6 +1,6 @@
 """What the engine and a provider say to each other about machines."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field
 
 from .base import Model
+from .request import ClusterRequest
 from .resources import Port
 
 
@@ -71,6 +72,8 @@ class Power(StrEnum):
     RUNNING = "running"
     STOPPING = "stopping"
     STOPPED = "stopped"
+    HALTED = "halted"
+    """Shut down from inside, and still billed. It can be started, or stopped properly."""
     TERMINATING = "terminating"
     TERMINATED = "terminated"
 
@@ -193,6 +196,10 @@ class Traits:
     """Rows that replace the planner's defaults."""
     capabilities: frozenset[str] = frozenset()
     """The optional protocols that it implements. The engine fills this in."""
+    obstacles: Callable[[ClusterRequest, Offer], Iterable[str]] = lambda request, offer: ()
+    """The provider's method of that name. The engine fills this in."""
+    grows_stopped: bool = False
+    """Whether a boot disk grows only while its machine is stopped."""
     idempotent_create: bool = False
     """Whether repeating a create with the same token makes nothing new."""
     listing_lag: float = 60

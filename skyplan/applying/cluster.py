@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import closing
 
-from skyplan.planning.absorb import PARKED, adopt
+from skyplan.planning.absorb import PARKED, PROTECTED, adopt
 from skyplan.provider import CapacityError, Effect, GrowsDisks, KeepsNotes, Power, Retags, Retypes
 from skyplan_schemas.plan import Action, Change
 from skyplan_schemas.records import ClusterRecord, NodeRecord
@@ -109,6 +109,9 @@ class ClusterWork:
             machines.switch(machines.record.live_nodes, change.work.power)
             if not change.work.parks and (machines.record.parked or PARKED in machines.record.notes):
                 self._note({PARKED: None})
+        if machines.record.protected != (PROTECTED in machines.record.notes):
+            # So that the guard is still there after `state recover`.
+            self._note({PROTECTED: "yes" if machines.record.protected else None})
         volumes.after_power(machines, change, self.links)
         machines.save(unfinished=None, established=True)
 
@@ -165,6 +168,7 @@ class ClusterWork:
             run.call(lambda: machines.able(Retypes).retype(handle, machines.present(other)))
             machines.refresh()
         if Effect.GROW_DISK in effects:
+            machines.switch(old.live_nodes if machines.traits.grows_stopped else [], Power.STOPPED)
             machines.say(f"growing disks to {new.resources.disk_size} GB")
             run.call(lambda: machines.able(GrowsDisks).grow_disks(handle, old.live_nodes))
         if Effect.RETAG in effects:
@@ -179,7 +183,7 @@ class ClusterWork:
         if "notes" in machines.traits.capabilities:
             self.run.call(lambda: machines.able(KeepsNotes).write_notes(machines.handle, notes))
         kept = {key: value for key, value in (machines.record.notes | notes).items() if value is not None}
-        machines.save(notes=kept, parked=kept.get(PARKED))
+        machines.save(notes=kept, parked=notes.get(PARKED, machines.record.parked))
 
     def _forget_if_empty(self) -> None:
         """A first create that failed and left nothing leaves no record either."""

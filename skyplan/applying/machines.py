@@ -118,8 +118,8 @@ class Machines:
     def switch(self, nodes: Sequence[NodeRecord], power: Power) -> None:
         """Bring nodes to running or stopped. One on its way to the other state must get there first."""
         verb, other = ("start", Power.STOPPED) if power == Power.RUNNING else ("stop", Power.RUNNING)
-        turning = [node for node in self.present(nodes) if settled(node.status) == other]
-        self.wait_for([n for n in turning if n.status != other or not n.seen], other, "settle")
+        turning = [node for node in self.present(nodes) if settled(node.status) in (other, Power.HALTED)]
+        self.wait_for([n for n in turning if n.status not in (other, Power.HALTED) or not n.seen], other, "settle")
         if turning:
             self.say(f"{'starting' if power == Power.RUNNING else 'stopping'} {ranks_text(n.rank for n in turning)}")
             self.run.call(lambda: getattr(self.able(Stops), verb)(self.handle, self.present(turning)))

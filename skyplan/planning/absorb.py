@@ -12,7 +12,7 @@ from .inputs import Observation, View
 from .jobs import job_from_notes
 from .steps import after_boot
 
-PARKED = "parked"
+PARKED, PROTECTED = "parked", "protected"
 _SETTLED = {Power.PENDING: Power.RUNNING, Power.STOPPING: Power.STOPPED, Power.TERMINATING: Power.TERMINATED}
 
 

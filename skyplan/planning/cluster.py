@@ -229,12 +229,15 @@ class ClusterPlanner:
                 changes.append(NodeChange(rank=node.rank, action=Action.UPDATE, id=node.id))
         if parks and not can_stop(offer, self.world.traits(offer.provider)):
             raise RefusedError(f"{describe(offer)} cannot be stopped", "`skyplan destroy --target NAME` terminates it.")
+        grows_stopped = Effect.GROW_DISK in effects and self.world.traits(offer.provider).grows_stopped
         self._stopping = [
             node
             for node in kept
             if settled(node.status) == Power.RUNNING
-            and (self.power == Power.STOPPED or (Effect.RETYPE in effects and _other_type(node, offer)))
+            and (self.power == Power.STOPPED or grows_stopped or (Effect.RETYPE in effects and _other_type(node, offer)))
         ]
+        if self._stopping and self.power == Power.RUNNING:
+            self.reasons.append("the machines are stopped, changed and started again")
         return sorted(changes, key=lambda change: change.rank)
 
     def _disks_lost(self, nodes: list[NodeChange]) -> int:

@@ -31,6 +31,7 @@ def moves_address(change: Change, attribute: str, traits: Traits) -> bool:
     if 0 in made or attribute == "internal_ip":
         return 0 in made
     restarts = 0 in change.ranks(Action.START) or Effect.RETYPE in change.work.effects
+    restarts |= traits.grows_stopped and Effect.GROW_DISK in change.work.effects
     static = change.work.request is not None and change.work.request.static_ip
     renumbered = any(item.path == "static_ip" for item in change.diff)
     return renumbered or (restarts and not traits.address_survives_stop and not static)

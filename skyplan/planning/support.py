@@ -34,6 +34,7 @@ def _obstacles(request: ClusterRequest, offer: Offer, traits: Traits) -> Iterato
             yield f'"{key}" is not supported on {offer.provider}'
     if request.state == "stopped" and not can_stop(offer, traits):
         yield f'"state: stopped" is not supported on {describe(offer)}'
+    yield from traits.obstacles(request, offer)
     yield from features.obstacles(Needs(request, offer, traits))
 
 

@@ -15,7 +15,7 @@ from skyplan_schemas.machines import (
     Traits,
 )
 from skyplan_schemas.names import safe_name
-from skyplan_schemas.request import ResourceRequest
+from skyplan_schemas.request import ClusterRequest, ResourceRequest
 from skyplan_schemas.spec import ProviderConfig
 
 from .base import Cluster, Context, Identity, Login, Provider, Query, Volume
@@ -40,6 +40,7 @@ __all__ = [
     "CapacityError",
     "CloudConfig",
     "Cluster",
+    "ClusterRequest",
     "Context",
     "CredentialsError",
     "Disk",

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -142,6 +142,10 @@ class Provider(ABC, Generic[Config]):
     def all_regions(self) -> list[str]:
         """Where to search for machines that no state knows."""
         return self.default_regions()
+
+    def obstacles(self, request: ClusterRequest, offer: Offer) -> Iterable[str]:
+        """Why it cannot carry out this request, beyond what its traits say. The plan asks, with no network."""
+        return ()
 
     def refine(self, offers: list[Offer], resources: ResourceRequest) -> list[Offer]:
         """Turn the catalog's offers into this account's, by naming zones or dropping some. It only reads."""

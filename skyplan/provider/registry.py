@@ -52,15 +52,21 @@ class Providers:
         self._entries = entries
         self._folder = folder
         self._made: dict[str, Provider[Any]] = {}
+        self._traits: dict[str, Traits] = {}
         self._mutex = threading.Lock()
 
     def entry(self, name: str) -> ProviderEntry:
         return self._entries.get(name) or ProviderEntry(type=name)
 
     def traits(self, name: str) -> Traits:
-        traits = traits_of(self.entry(name).type)
+        if name not in self._traits:
+            self._traits[name] = self._traits_here(name, traits_of(self.entry(name).type))
+        return self._traits[name]
+
+    def _traits_here(self, name: str, traits: Traits) -> Traits:
         return replace(
             traits,
+            obstacles=lambda request, offer: self[name].obstacles(request, offer),
             listing_lag=traits.listing_lag and setting("SKYPLAN_LISTING_LAG", traits.listing_lag),
             wait_timeout=setting("SKYPLAN_WAIT_TIMEOUT", traits.wait_timeout),
         )
