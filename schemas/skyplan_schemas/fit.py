@@ -1,10 +1,13 @@
 """Whether a machine is what a request asks for."""
 
 import math
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 from .machines import Offer, Shape
 from .quantities import Accelerators, Amount
 from .request import ResourceRequest
+from .spec import PROVIDER_ALIASES
 
 SHAPE_KEYS = ("instance_type", "cpus", "memory", "accelerators")
 _MAKERS = {"AMD": ("MI", "RADEON"), "GOOGLE": ("TPU",), "AWS": ("INFERENTIA", "TRAINIUM"), "INTEL": ("GAUDI",)}
@@ -28,7 +31,9 @@ def _accelerators_fit(wanted: ResourceRequest, shape: Shape) -> bool:
     if shape.accelerators is None:
         return False
     asked, present = Accelerators.parse(wanted.accelerators), Accelerators.parse(shape.accelerators)
-    return same_accelerator(asked, present.name, shape.accelerator_memory) and math.isclose(asked.count, present.count)
+    # A sixth of a card is 0.167 in one place and 0.17 in another.
+    same_count = math.isclose(asked.count, present.count, abs_tol=0.005)
+    return same_count and same_accelerator(asked, present.name, shape.accelerator_memory)
 
 
 def shape_misfits(wanted: ResourceRequest, shape: Shape, *, at_least: bool = False) -> list[str]:
@@ -58,3 +63,20 @@ def place_misfits(wanted: ResourceRequest, offer: Offer) -> list[str]:
         "use_spot": wanted.use_spot == offer.use_spot,
     }
     return [key for key, met in checks.items() if not met]
+
+
+def infra_allows(
+    patterns: Sequence[str], provider: str, region: str | None = None, zone: str | None = None, *, partly: bool = False
+) -> bool:
+    """Whether a place is within one of `aws`, `aws/eu-*` and so on. With `partly`, a part not yet known may be any."""
+    place = [part.lower() for part in (provider, region, zone) if part]
+    for pattern in patterns:
+        first, *rest = pattern.strip().strip("/").lower().split("/")
+        parts = [PROVIDER_ALIASES.get(first, first) if first != place[0] else first, *rest]
+        while parts[1:] and parts[-1] == "*":
+            parts.pop()
+        # A Kubernetes context may itself hold "/".
+        names = "/".join(place).split("/")
+        if (partly or len(names) >= len(parts)) and all(map(fnmatchcase, names, parts)):
+            return True
+    return False

@@ -54,7 +54,7 @@ class Amount:
     def allows(self, actual: float, cpus: float | None = None) -> bool:
         if self.suffix == "x":
             return cpus is not None and actual >= self.value * cpus
-        return actual >= self.value if self.suffix else math.isclose(actual, self.value)
+        return actual >= self.value if self.suffix else math.isclose(actual, self.value, abs_tol=0.005)
 
     def __str__(self) -> str:
         return f"{self.value:.10g}{self.suffix}"
@@ -103,6 +103,29 @@ class Accelerators:
         return ":".join(filter(None, [self.name, memory, f"{self.count:g}"]))
 
 
+@dataclass(frozen=True)
+class LocalDisk:
+    """`nvme:1000+`: the kind of the disks inside a machine, and their size together. NVMe will do for `ssd`."""
+
+    kind: str
+    size: Amount
+
+    @staticmethod
+    @cache
+    def parse(text: str) -> "LocalDisk":
+        match = re.fullmatch(r"(nvme|ssd)?\s*:?\s*([0-9.][^+]*)?(\+)?", text.strip().lower())
+        if not match or not (match[1] or match[2]):
+            raise ValueError(f'"{text}" does not describe local disks\nWrite it like nvme:1000+, ssd:500 or nvme.')
+        size = Amount(gigabytes(match[2]), match[3] or "") if match[2] else Amount(100, "+")
+        return LocalDisk(match[1] or "nvme", size)
+
+    def allows(self, nvme: bool, size: float) -> bool:
+        return (nvme or self.kind == "ssd") and (self.size.allows(size) or abs(size - self.size.value) < 1)
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.size}"
+
+
 def _accelerators(value: Any) -> str:
     if isinstance(value, dict) and len(value) == 1:
         ((name, count),) = value.items()
@@ -118,4 +141,7 @@ Seconds = Annotated[float, BeforeValidator(lambda value: seconds(value), json_sc
 Minutes = Annotated[float, BeforeValidator(lambda value: seconds(value, "m") / 60, json_schema_input_type=_Written)]
 Cpus = Annotated[str, BeforeValidator(_amount(float, "+", "4 or 4+"), json_schema_input_type=_Written)]
 Memory = Annotated[str, BeforeValidator(_amount(gigabytes, "+x", "32, 32GB+ or 4x"), json_schema_input_type=_Written)]
+LocalDiskText = Annotated[
+    str, BeforeValidator(lambda value: str(LocalDisk.parse(str(value))), json_schema_input_type=_Written)
+]
 AcceleratorText = Annotated[str, BeforeValidator(_accelerators, json_schema_input_type=str | dict[str, float | None])]

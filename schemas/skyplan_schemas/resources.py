@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from .base import Cidrs, FreeForm, OneOrMore, Script, SpecModel, listed, lowered
-from .quantities import AcceleratorText, Cpus, Gigabytes, Memory, Minutes, Seconds
+from .quantities import AcceleratorText, Cpus, Gigabytes, LocalDiskText, Memory, Minutes, Seconds
 
 
 def _port_range(value: object) -> str:
@@ -127,7 +127,7 @@ class MachineKeys(SpecModel):
     """How fast the boot disk is."""
     network_tier: Annotated[Literal["standard", "best"], BeforeValidator(lowered)] = "standard"
     """`best` asks for the provider's fastest network between nodes."""
-    local_disk: str | None = None
+    local_disk: LocalDiskText | None = None
     """Disks inside the machine, such as `nvme:1000+`. A stop erases them."""
     ephemeral_storage: Gigabytes | None = None
     """Scratch space for each pod on Kubernetes."""

@@ -1,14 +1,32 @@
 """Answers one question for the planner: which offers meet this alternative?"""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
 
-from skyplan.provider import LiveOffers
+from skyplan.planning.cost import disk_price
+from skyplan.planning.support import PROVIDER_KEYS
+from skyplan.provider import CredentialsError, LiveOffers, TransientError
 from skyplan.provider.registry import Providers, installed
 from skyplan.provider.retry import patiently
-from skyplan_schemas.errors import SkyplanError
-from skyplan_schemas.machines import Offer
+from skyplan.provider.threads import side_by_side
+from skyplan_schemas.errors import SkyplanError, did_you_mean
+from skyplan_schemas.fit import infra_allows
+from skyplan_schemas.machines import Offer, Traits
 from skyplan_schemas.plan import Notice
+from skyplan_schemas.quantities import Accelerators
 from skyplan_schemas.request import Desired, ResourceRequest
+
+from .nearest import nothing_fits
+from .search import Search, by_price
+from .source import Catalog
+
+# Each region costs API calls, so only this many of a provider's are tried, unless its `regions` lists them.
+MAX_REGIONS = 5
+# How many types of a zone the provider is shown: a few, and more only if it can use none of those.
+_DEPTHS = (3, 60)
+_PATIENCE = 20
+_OFFLINE = "`skyplan plan --offline` prices the spec with no credentials."
 
 
 class Market:
@@ -16,31 +34,53 @@ class Market:
         self._providers = providers
         self._desired = desired
         self._offline = offline
+        self._catalog = Catalog(refresh=not offline)
         self._answers: dict[str, Sequence[Offer] | SkyplanError] = {}
-        self.notices: list[Notice] = []
+        self._notices: dict[str, Notice] = {}
+
+    @property
+    def notices(self) -> list[Notice]:
+        return [*self._catalog.notices, *self._notices.values()]
+
+    def _say(self, code: str, message: str) -> None:
+        self._notices[message] = Notice(code=code, message=message)
+
+    def traits(self, name: str) -> Traits:
+        """Offline, a provider with no plugin can still be priced, as nothing will be asked of it."""
+        kind = self._providers.entry(name).type
+        if self._offline and kind not in installed():
+            self._say("not-built", f'the provider "{kind}" is not built yet: it can be priced, and not applied')
+            return Traits(honours=PROVIDER_KEYS, capabilities=frozenset({"stop", "self_stop"}), catalog=kind)
+        return self._providers.traits(name)
 
     def offers(self, wanted: ResourceRequest) -> Sequence[Offer]:
         key = wanted.model_dump_json(exclude={"ports", "labels", "autostop", "job_recovery", "preference"})
         if key not in self._answers:
             try:
-                self._answers[key] = self._search(wanted)
+                self._answers[key] = self._within_policy(wanted)
             except SkyplanError as error:
                 self._answers[key] = error
         if isinstance(answer := self._answers[key], SkyplanError):
             raise answer
         return answer
 
-    def _allowed(self, wanted: ResourceRequest) -> list[str]:
-        if wanted.provider:
-            return [wanted.provider]
-        providers = self._providers
-        names = self._desired.declared or [name for name in sorted(installed()) if self._usable_unasked(name)]
-        if allowed := [name for name in names if not providers.traits(name).by_name_only]:
-            return allowed
-        raise SkyplanError(
-            "it names no `infra`, and no cloud has credentials",
-            "Log in to one (`skyplan check` says how), or set `resources: {infra: local}` to use this machine.",
-        )
+    def _within_policy(self, wanted: ResourceRequest) -> list[Offer]:
+        """Where `allowed_infra` leaves nothing, the plan shows what was asked for, and the breach."""
+        if (patterns := self._desired.policy.allowed_infra) is not None:
+            with suppress(SkyplanError):
+                return self._search(wanted, patterns)
+        return self._search(wanted, ["*"])
+
+    @cached_property
+    def _unnamed(self) -> list[str]:
+        """The providers for a cluster that names none."""
+        names = list(self._desired.declared) or [name for name in sorted(installed()) if self._usable_unasked(name)]
+        if self._offline and not names:
+            names = [name for name in sorted(installed()) if self._has_prices(name)]
+        return [name for name in names if not self._by_name_only(name)]
+
+    def _by_name_only(self, name: str) -> bool:
+        return self._providers.entry(name).type in installed() and self.traits(name).by_name_only
 
     def _usable_unasked(self, name: str) -> bool:
         try:
@@ -48,36 +88,177 @@ class Market:
         except SkyplanError:
             return False
 
-    def _search(self, wanted: ResourceRequest) -> list[Offer]:
-        found: list[Offer] = []
-        causes: list[SkyplanError] = []
-        for name in self._allowed(wanted):
-            try:
-                found += self._from(name, wanted)
-            except SkyplanError as error:
-                causes.append(error)
-        if causes and not found:
-            raise causes[0]
-        return sorted(found, key=lambda offer: (offer.price is None, offer.price or 0))
+    def _has_prices(self, name: str) -> bool:
+        try:
+            return bool(self.traits(name).catalog)
+        except SkyplanError:
+            return False
 
-    def _from(self, name: str, wanted: ResourceRequest) -> list[Offer]:
-        provider = self._providers[name]
-        if isinstance(provider, LiveOffers):
-            return patiently(lambda: provider.offers(wanted), 20)
-        if not wanted.instance_type or wanted.cpus or wanted.memory or wanted.accelerators or wanted.max_hourly_cost:
+    def _search(self, wanted: ResourceRequest, patterns: Sequence[str]) -> list[Offer]:
+        names = [wanted.provider] if wanted.provider else self._unnamed
+        names = [name for name in names if infra_allows(patterns, name, partly=True)]
+        if not names:
             raise SkyplanError(
-                f"choosing a machine of {name} by its size is not built yet", "Give `instance_type` alone."
+                "it names no `infra`, and no cloud has credentials",
+                "Log in to one (`skyplan check` says how), or set `resources: {infra: local}` to use this machine.\n"
+                + _OFFLINE,
             )
-        if wanted.region and provider.config.regions and wanted.region not in provider.config.regions:
-            raise SkyplanError(f"{wanted.region} is not among the `regions` of {name}", "Add it there.")
+        misses: list[Search] = []
+        answers = side_by_side(lambda name: self._from(name, wanted, patterns, misses, alone=len(names) == 1), names)
+        causes = {name: found for name, found in zip(names, answers, strict=True) if isinstance(found, SkyplanError)}
         offers = [
-            Offer(
-                provider=name,
-                region=region,
-                zone=wanted.zone,
-                instance_type=wanted.instance_type,
-                use_spot=wanted.use_spot,
-            )
-            for region in ([wanted.region] if wanted.region else provider.default_regions())
+            offer
+            for found in answers
+            if not isinstance(found, SkyplanError)
+            for offer in found
+            if infra_allows(patterns, offer.provider, offer.region, offer.zone, partly=self._offline)
         ]
-        return offers if self._offline else patiently(lambda: provider.refine(offers, wanted), 20)
+        if not offers:
+            raise _why_none(causes, sorted(misses, key=lambda search: search.provider))
+        for name, error in causes.items():
+            self._say("left-out", f"{name} is left out of the search: {error.message}")
+        # One candidate of unknown price would make the most that the plan may cost unknown.
+        return sorted([offer for offer in offers if offer.price is not None] or offers, key=by_price)
+
+    def _regions_of(self, name: str) -> list[str]:
+        regions = self._providers.entry(name).config.get("regions") or []
+        return [regions] if isinstance(regions, str) else list(regions)
+
+    def _from(
+        self, name: str, wanted: ResourceRequest, patterns: Sequence[str], misses: list[Search], *, alone: bool
+    ) -> list[Offer]:
+        traits, regions = self.traits(name), self._regions_of(name)
+        if "offers" in traits.capabilities and not (self._offline and traits.catalog):
+            return self._live(name, wanted, traits)
+        if wanted.region and regions and wanted.region.lower() not in map(str.lower, regions):
+            raise SkyplanError(f"{wanted.region} is not among the `regions` of {name}", "Add it there.")
+        try:
+            if traits.catalog is None:
+                raise SkyplanError("it has no catalog")
+            index = self._catalog[traits.catalog]
+        except SkyplanError as error:
+            return self._unpriced(name, wanted, error, alone=alone)
+        search = Search(
+            name, index, wanted, regions, lambda region, zone: infra_allows(patterns, name, region, zone, partly=True)
+        )
+        if ranked := search.regions():
+            price = disk_price(traits, wanted)
+            offers = self._of_the_account(name, ranked, lambda region: self._in_region(search, region))
+            return [offer.but(disk_price=price) if offer.disk_price is None else offer for offer in offers]
+        if alone and wanted.instance_type and (gap := _gap_in_catalog(search)):
+            return self._unpriced(name, wanted, gap, alone=alone)
+        misses.append(search)
+        return []
+
+    def _live(self, name: str, wanted: ResourceRequest, traits: Traits) -> list[Offer]:
+        if self._offline:
+            price = None if traits.own_machines else 0
+            note = f"whether {name} has such machines, and room, is not checked offline"
+            region = wanted.region or next(iter(self._regions_of(name)), "")
+            return [_as_asked(name, region, wanted).but(price=price, disk_price=price, note=note)]
+        provider = self._providers[name]
+        assert isinstance(provider, LiveOffers)
+        most = wanted.max_hourly_cost
+        offers = patiently(lambda: provider.offers(wanted), _PATIENCE)
+        within = [offer for offer in offers if most is None or (offer.price is not None and offer.price <= most)]
+        if offers and not within:
+            raise SkyplanError(f"nothing on {name} is known to cost max_hourly_cost: {most:g} or less", "Raise it.")
+        return within
+
+    def _unpriced(self, name: str, wanted: ResourceRequest, cause: SkyplanError, *, alone: bool) -> list[Offer]:
+        """An instance type can be asked for with no catalog, as long as it is clear whose it is."""
+        lacking = f"there are no prices for {name}: {cause.message}"
+        if not wanted.instance_type:
+            raise SkyplanError(lacking, f"{cause.hint} Or give `instance_type`, which needs no prices.".lstrip())
+        if wanted.max_hourly_cost is not None:
+            raise SkyplanError(f"max_hourly_cost cannot be checked, as {lacking}", cause.hint)
+        if not alone:
+            raise SkyplanError(lacking, f"Say with `infra` whose type {wanted.instance_type} is.")
+        regions = [wanted.region] if wanted.region else self._regions_of(name)
+        if not regions:
+            regions = [""] if self._offline else self._providers[name].default_regions()
+        self._say("unpriced", f"the price of {wanted.instance_type} on {name} is unknown: {cause.message}")
+        offers = self._of_the_account(
+            name, regions, lambda region: self._refined([_as_asked(name, region, wanted)], wanted)
+        )
+        price = disk_price(self.traits(name), wanted)
+        return [offer.but(disk_price=price) if offer.disk_price is None else offer for offer in offers]
+
+    def _refined(self, offers: list[Offer], wanted: ResourceRequest) -> list[Offer]:
+        if self._offline:
+            return offers
+        return patiently(lambda: self._providers[offers[0].provider].refine(offers, wanted), _PATIENCE)
+
+    def _in_region(self, search: Search, region: str) -> list[Offer]:
+        wanted, shown = search.wanted, 0
+        for depth in _DEPTHS:
+            listed = search.offers(region, depth)
+            if len(listed) == shown:
+                break
+            shown, offers = len(listed), self._refined(listed, wanted)
+            if wanted.zone and not search.knows_zone(region):
+                # Only the account knows which of the file's zone ids has this name.
+                offers = [offer.but(zone=wanted.zone) for offer in offers] if self._offline else offers
+                offers = [offer for offer in offers if (offer.zone or "").lower() == wanted.zone.lower()]
+            if offers:
+                return offers
+        return []
+
+    def _of_the_account(self, name: str, ranked: list[str], look: Callable[[str], list[Offer]]) -> list[Offer]:
+        """Go down the regions, several at a time, until enough of them can be used."""
+        enough = len(self._regions_of(name)) or MAX_REGIONS
+        usable: list[list[Offer]] = []
+        causes: dict[str, SkyplanError] = {}
+        waiting = ranked
+        while waiting and len(usable) < enough:
+            count = enough - len(usable)
+            wave, waiting = waiting[:count], waiting[count:]
+            for region, answer in zip(wave, side_by_side(look, wave, 1 if self._offline else 16), strict=True):
+                if isinstance(answer, SkyplanError):
+                    causes[region] = answer
+                elif answer:
+                    usable.append(answer)
+            if not usable and all(isinstance(causes.get(region), CredentialsError | TransientError) for region in wave):
+                break
+        if not usable:
+            raise next(iter(causes.values()), None) or SkyplanError(
+                f"this account of {name} cannot use what fits in {', '.join(ranked[:8])}",
+                "Check the zone, the image's architecture, and the provider's network settings.",
+            )
+        for region, error in causes.items():
+            if isinstance(error, TransientError):
+                self._say("left-out", f"{name}/{region} is left out of the search: {error.message}")
+        return [offer for offers in usable for offer in offers]
+
+
+def _as_asked(name: str, region: str, wanted: ResourceRequest) -> Offer:
+    cards = wanted.accelerators if wanted.accelerators and not Accelerators.parse(wanted.accelerators).memory else None
+    return Offer(
+        provider=name,
+        region=region,
+        zone=wanted.zone,
+        instance_type=wanted.instance_type,
+        accelerators=cards,
+        use_spot=wanted.use_spot,
+    )
+
+
+def _gap_in_catalog(search: Search) -> SkyplanError | None:
+    """Catalogs lag behind new types and regions, and list no custom ones."""
+    index, instance_type = search.index, search.wanted.instance_type or ""
+    if instance_type.lower() not in index.by_type:
+        guess = did_you_mean(instance_type, [machine["instance_type"] or "" for machine in index.machines])
+        return SkyplanError(f"the catalog does not list {instance_type}" + (guess and f". {guess}"))
+    regions = [search.wanted.region] if search.wanted.region else search.only_regions
+    if regions and not {region.lower() for region in regions} & {region.lower() for region in index.zones}:
+        guess = did_you_mean(regions[0], index.zones)
+        return SkyplanError(f"the catalog does not list {regions[0]}" + (guess and f". {guess}"))
+    return None
+
+
+def _why_none(causes: dict[str, SkyplanError], misses: list[Search]) -> SkyplanError:
+    errors = [*([nothing_fits(misses)] if misses else []), *causes.values()]
+    if not errors:
+        return SkyplanError("nothing on offer fits", "`skyplan offers` lists what there is.")
+    hints = [errors[0].hint, _OFFLINE if any(isinstance(error, CredentialsError) for error in errors) else ""]
+    return SkyplanError("; ".join(error.message for error in errors), "\n".join(filter(None, hints)))

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable
 
-from skyplan_schemas.machines import Offer, Power
+from skyplan_schemas.machines import Offer, Power, Traits
 from skyplan_schemas.records import ClusterRecord
+from skyplan_schemas.request import ResourceRequest
+
+HOURS_A_MONTH = 730
 
 
 def total(costs: Iterable[float | None]) -> float | None:
@@ -29,3 +32,9 @@ def running_nodes(record: ClusterRecord) -> int:
 
 def hourly_now(record: ClusterRecord) -> float | None:
     return hourly(record.placement, len(record.nodes), running_nodes(record))
+
+
+def disk_price(traits: Traits, wanted: ResourceRequest) -> float | None:
+    """One node's boot disk for an hour."""
+    rate = getattr(traits, "disk_prices", {}).get(wanted.disk_tier or "")
+    return None if rate is None else round(rate * wanted.disk_size / HOURS_A_MONTH, 6)

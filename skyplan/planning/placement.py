@@ -1,9 +1,10 @@
 """Where a cluster's machines go, and whether the present ones will still do."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from skyplan_schemas.errors import SkyplanError
-from skyplan_schemas.fit import place_misfits, shape_misfits
+from skyplan_schemas.fit import infra_allows, place_misfits, shape_misfits
 from skyplan_schemas.machines import Effect, Offer, Shape, Traits
 from skyplan_schemas.records import ClusterRecord
 from skyplan_schemas.request import ClusterRequest, ResourceRequest
@@ -15,40 +16,59 @@ from .support import can_stop, require_support
 MAX_CANDIDATES = 20
 
 
-def candidates_for(request: ClusterRequest, world: World) -> list[Offer]:
-    """In the order in which apply tries them."""
-    found: list[Offer] = []
-    causes: list[SkyplanError] = []
-    for index, choice in enumerate(request.resources):
-        verdicts: dict[tuple[str, bool], bool] = {}
-        try:
-            offers = world.offers(choice)
-        except SkyplanError as error:
-            causes.append(error)
+def _usable(request: ClusterRequest, choice: int, world: World, causes: list[SkyplanError]) -> Iterator[Offer]:
+    """In each zone, the cheapest offer on which the whole request can be carried out."""
+    try:
+        offers = world.offers(request.resources[choice])
+    except SkyplanError as error:
+        causes.append(error)
+        return
+    verdicts: dict[object, bool] = {}
+    taken: set[str] = set()
+    for offer in offers:
+        traits = world.traits(offer.provider)
+        # A provider that makes its own offers has a reason for each, such as another partition.
+        if offer.infra in taken and "offers" not in traits.capabilities:
             continue
-        taken = 0
-        for offer in offers:
-            offer = offer.but(choice=index)
-            if (kind := (offer.provider, offer.can_stop)) not in verdicts:
-                try:
-                    require_support(request, offer, world.traits(offer.provider))
-                    verdicts[kind] = True
-                except RefusedError as error:
-                    causes.insert(0, error)
-                    verdicts[kind] = False
-            if verdicts[kind]:
-                found.append(offer)
-                if (taken := taken + 1) == MAX_CANDIDATES:
-                    break
+        offer = offer.but(choice=choice)
+        if (kind := (offer.provider, offer.can_stop, offer.stop_erases)) not in verdicts:
+            try:
+                require_support(request, offer, traits)
+                verdicts[kind] = True
+            except RefusedError as error:
+                causes.insert(0, error)
+                verdicts[kind] = False
+        if verdicts[kind]:
+            taken.add(offer.infra)
+            yield offer
+
+
+def _shortened(offers: list[Offer]) -> list[Offer]:
+    """The first ones, and beyond those one zone of each further region, so that no alternative is cut off."""
+    kept = offers[:MAX_CANDIDATES]
+    seen = {(offer.choice, offer.site) for offer in kept}
+    for offer in offers[MAX_CANDIDATES:]:
+        if (offer.choice, offer.site) not in seen:
+            seen.add((offer.choice, offer.site))
+            kept.append(offer)
+    return kept
+
+
+def candidates_for(request: ClusterRequest, world: World) -> list[Offer]:
+    """In the order in which apply tries them. At one price that is zone by zone, then region, then provider."""
+    causes: list[SkyplanError] = []
+    found = [offer for choice in range(len(request.resources)) for offer in _usable(request, choice, world, causes)]
     if not found:
         messages = "; ".join(dict.fromkeys(cause.message for cause in causes)) or "nothing on offer fits"
         raise RefusedError(messages, causes[0].hint if causes else "")
+    if (patterns := world.desired.policy.allowed_infra) is not None:
+        found = [o for o in found if infra_allows(patterns, o.provider, o.region, o.zone, partly=True)] or found
 
     def order(offer: Offer) -> tuple[bool, int, bool, float]:
         full = offer.available is not None and offer.available < request.num_nodes
         return full, request.resources[offer.choice].preference, offer.price is None, offer.price or 0
 
-    return sorted(found, key=order)[:MAX_CANDIDATES]
+    return _shortened(sorted(found, key=order))
 
 
 @dataclass
@@ -79,15 +99,28 @@ def _retyped(wanted: ResourceRequest, record: ClusterRecord, world: World) -> Of
     if present.instance_type is None:
         return None
     here = wanted.but(provider=present.provider, region=present.region or None, zone=present.zone)
-    try:
-        offers = world.offers(here)
-    except SkyplanError:
-        return None
-    same = [offer for offer in offers if offer.instance_type == present.instance_type]
+    if not wanted.instance_type or wanted.instance_type.lower() == present.instance_type.lower():
+        for offer in _offers_or_none(here.but(instance_type=present.instance_type), world):
+            if offer.accelerators == present.accelerators and not shape_misfits(wanted, offer):
+                return offer
     traits = world.traits(present.provider)
-    # A disk that boots on one architecture does not on another.
-    others = [offer for offer in offers if offer.data.get("arch") == present.data.get("arch")]
-    return next(iter(same or (others if "retype" in traits.capabilities and can_stop(present, traits) else [])), None)
+    if "retype" not in traits.capabilities or not can_stop(present, traits):
+        return None
+    return next((offer for offer in _offers_or_none(here, world) if _can_become(present, offer)), None)
+
+
+def _offers_or_none(wanted: ResourceRequest, world: World) -> Sequence[Offer]:
+    try:
+        return world.offers(wanted)
+    except SkyplanError:
+        return ()
+
+
+def _can_become(present: Offer, offer: Offer) -> bool:
+    """A disk that boots on one architecture does not on another, and a new type does not change attached cards."""
+    arches = {present.data.get("arch"), offer.data.get("arch")} - {None}
+    attached = [item.accelerators if item.data.get("gpus") == "attached" else None for item in (present, offer)]
+    return len(arches) < 2 and attached[0] == attached[1] and offer.instance_type is not None
 
 
 def _misplaced(key: str, wanted: ResourceRequest, record: ClusterRecord, world: World) -> bool:

@@ -1,0 +1,111 @@
+"""Finds in one provider's index what meets a request."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from skyplan_schemas.fit import shape_misfits
+from skyplan_schemas.machines import Offer, Shape
+from skyplan_schemas.quantities import LocalDisk
+from skyplan_schemas.request import ResourceRequest
+
+from .index import Index, Price
+
+
+def by_price(offer: Offer) -> tuple[bool, float]:
+    return offer.price is None, offer.price or 0
+
+
+def _equipped(machine: dict[str, Any], wanted: ResourceRequest) -> bool:
+    data = machine["data"]
+    if data.get("gpus") == "attached" and not wanted.accelerators:
+        return False
+    if wanted.network_tier == "best" and data.get("fast_interfaces") == 0:
+        return False
+    if wanted.local_disk:
+        disk = data.get("local_disk")
+        return bool(disk) and LocalDisk.parse(wanted.local_disk).allows(disk["nvme"], disk["size"] * disk["count"])
+    return True
+
+
+@dataclass
+class Search:
+    provider: str
+    index: Index
+    wanted: ResourceRequest
+    only_regions: Sequence[str] = ()
+    allowed: Callable[[str, str | None], bool] = lambda region, zone: True
+    """Whether a region, or a zone of it, may be used."""
+
+    @cached_property
+    def machines(self) -> set[int]:
+        wanted, machines = self.wanted, self.index.machines
+        if wanted.instance_type:
+            named = self.index.by_type.get(wanted.instance_type.lower(), [])
+            fitting = [number for number in named if not shape_misfits(wanted, Shape(**machines[number]))]
+        else:
+            fitting = [
+                number
+                for shape, numbers in self.index.by_size
+                if (shape.accelerators is None) == (wanted.accelerators is None) and not shape_misfits(wanted, shape)
+                for number in numbers
+                if not machines[number]["by_name_only"]
+            ]
+        return {number for number in fitting if _equipped(machines[number], wanted)}
+
+    def knows_zone(self, region: str) -> bool:
+        """Whether the file calls the zone what the request does. Some list no zones, and some only their ids."""
+        zones = self.index.zones[region]
+        return (self.wanted.zone or "").lower() in zones or any(zone.startswith(region.lower()) for zone in zones)
+
+    def _in_scope(self, region: str) -> bool:
+        wanted, folded = self.wanted, region.lower()
+        if self.only_regions and folded not in map(str.lower, self.only_regions):
+            return False
+        if wanted.region:
+            return wanted.region.lower() == folded
+        zone = (wanted.zone or "").lower()
+        return not zone or zone in self.index.zones[region] or zone.startswith(folded)
+
+    def prices(self, region: str) -> Iterator[Price]:
+        most = self.wanted.max_hourly_cost
+        zone = self.wanted.zone.lower() if self.wanted.zone and self.knows_zone(region) else None
+        for price in self.index.prices(region, self.wanted.use_spot, self.machines):
+            if most is not None and (price.hourly is None or price.hourly > most):
+                return
+            named = price.zone if price.zone.startswith(region) else None
+            if zone in (None, price.zone.lower()) and self.allowed(region, named):
+                yield price
+
+    def regions(self) -> list[str]:
+        """Those with something that fits, the cheapest first."""
+        in_scope = filter(self._in_scope, self.index.regions(self.wanted.use_spot) if self.machines else ())
+        lowest = {region: first.hourly or math.inf for region in in_scope if (first := next(self.prices(region), None))}
+        preferred = {region.lower(): rank for rank, region in enumerate(self.only_regions)}
+        return sorted(lowest, key=lambda region: (lowest[region], preferred.get(region.lower(), 0)))
+
+    def offer(self, region: str, price: Price) -> Offer:
+        machine = self.index.machines[price.machine]
+        return Offer(
+            **machine,
+            provider=self.provider,
+            region=region,
+            zone=price.zone or self.wanted.zone,
+            use_spot=self.wanted.use_spot,
+            price=price.hourly,
+            stop_erases="local_disk" in machine["data"],
+        )
+
+    def offers(self, region: str, depth: int) -> list[Offer]:
+        """In each zone the `depth` cheapest of each kind: a later check may rule out Arm, or local disks."""
+        taken: Counter[tuple[str, str, bool]] = Counter()
+        found = []
+        for price in self.prices(region):
+            data = self.index.machines[price.machine]["data"]
+            if taken[kind := (price.zone, data["arch"], "local_disk" in data)] < depth:
+                taken[kind] += 1
+                found.append(self.offer(region, price))
+        return found
