@@ -19,6 +19,7 @@ app = typer.Typer()
 class PlanFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
+    MARKDOWN = "markdown"
 
 
 PlanFormatFlag = Annotated[PlanFormat, typer.Option("--format", help="How to print the plan.")]
@@ -29,11 +30,15 @@ def print_plan(made: "Plan", format: PlanFormat = PlanFormat.TEXT) -> None:
         from skyplan.render.as_json import dumps, plan_document
 
         print(dumps(plan_document(made)))
+    elif format == PlanFormat.MARKDOWN:
+        from skyplan.render.markdown import plan_markdown
+
+        print(plan_markdown(made), end="")
     else:
-        from skyplan.render.terminal import show
+        from skyplan.render.terminal import screen_width, show
         from skyplan.render.text import plan_lines
 
-        show(plan_lines(made))
+        show(plan_lines(made, screen_width()))
 
 
 def refuse_if_faulty(made: "Plan") -> None:
@@ -55,6 +60,10 @@ def plan(
     refresh_only: Annotated[bool, typer.Option("--refresh-only", help="Show drift alone.")] = False,
     destroy: Annotated[bool, typer.Option("--destroy", help="Plan to terminate everything.")] = False,
     offline: Annotated[bool, typer.Option("--offline", help="Use no credentials. It cannot be applied.")] = False,
+    base: Annotated[
+        str | None,
+        typer.Option(help="Compare with this git revision, with no credentials and no state.", metavar="REF"),
+    ] = None,
     target: Targets = None,
     exclude: Excludes = None,
     replace: Replaces = None,
@@ -62,28 +71,31 @@ def plan(
 ) -> None:
     """Show what apply would do, and what it would cost. It changes nothing."""
     import skyplan
+    from skyplan.ci.actions import report_plan
 
     if refresh_only and (no_refresh or offline or destroy or replace or rerun):
         raise SkyplanError("--refresh-only goes with none of --no-refresh, --offline, --destroy, --replace and --rerun")
     if destroy and (replace or rerun):
         raise SkyplanError("--destroy goes with neither --replace nor --rerun")
+    if refresh_only and base is not None:
+        raise SkyplanError("--base looks at no machines, so it cannot show drift", "Leave out --refresh-only.")
     project = common.open()
-    made = skyplan.plan(
-        project,
-        destroy=destroy,
-        refresh=not no_refresh,
-        refresh_only=refresh_only,
-        offline=offline,
-        targets=target or (),
-        excludes=exclude or (),
-        replace=replace or (),
-        rerun=rerun or (),
-    )
+    chosen = {"targets": target or (), "excludes": exclude or (), "replace": replace or (), "rerun": rerun or ()}
+    if base is None:
+        made = skyplan.plan(
+            project, destroy=destroy, refresh=not no_refresh, refresh_only=refresh_only, offline=offline, **chosen
+        )
+    else:
+        from skyplan.api.comparison import plan_against
+        from skyplan.planning.inputs import Options
+
+        made = plan_against(project, base, Options(destroy, False, **chosen))
     if out:
         from skyplan.api.saved_plan import save_plan
 
         save_plan(made, project, out)
     print_plan(made, format)
+    report_plan(made)
     refuse_if_faulty(made)
     if detailed_exitcode and (made.changes or (refresh_only and made.drift)):
         raise typer.Exit(2)

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=skyplan.schema.json
 project: PROJECT
 
 clusters:

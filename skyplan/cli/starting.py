@@ -1,5 +1,6 @@
 """init, validate and check."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import typer
@@ -14,6 +15,8 @@ app = typer.Typer()
 @command(app, example="skyplan init --project vision")
 def init(common: Common) -> None:
     """Write a starter spec that runs on this machine."""
+    from skyplan.render.as_json import dumps
+    from skyplan.render.json_schema import spec_schema
     from skyplan.render.terminal import show
     from skyplan.spec.document import find_spec, folder_of, slug
 
@@ -23,12 +26,14 @@ def init(common: Common) -> None:
     try:
         with path.open("x") as file:
             file.write(text)
+        with suppress(FileExistsError), path.with_name("skyplan.schema.json").open("x") as file:
+            print(dumps(spec_schema()), file=file)
     except FileExistsError:
         raise SkyplanError(f"{path} already exists", "Edit it, or name another file with -f.") from None
     except OSError as error:
         raise SkyplanError(f"cannot write {path}: {error.strerror}", "Check the path.") from None
     flag = f" -f {path}" if common.file else ""
-    show([f"Wrote {path}. Next: skyplan apply{flag}"])
+    show([f"Wrote {path}, and a schema for your editor. Next: skyplan apply{flag}"])
 
 
 @command(app, example="skyplan validate --var stage=dev")

@@ -6,7 +6,7 @@ from typing import Any
 from skyplan_schemas.plan import Change, Plan
 from skyplan_schemas.status import Status
 
-_PRIVATE_TO_OFFERS = {"data", "choice"}
+PRIVATE_TO_OFFERS = {"data", "choice"}
 
 
 def dumps(document: Any) -> str:
@@ -14,7 +14,7 @@ def dumps(document: Any) -> str:
 
 
 def _change(change: Change) -> dict[str, Any]:
-    hidden: Any = {"work": True, "placement": _PRIVATE_TO_OFFERS, "candidates": {"__all__": _PRIVATE_TO_OFFERS}}
+    hidden: Any = {"work": True, "placement": PRIVATE_TO_OFFERS, "candidates": {"__all__": PRIVATE_TO_OFFERS}}
     document = change.model_dump(mode="json", exclude=hidden)
     for item in document["diff"]:
         for flag, values in (("sensitive", ("before", "after")), ("after_unknown", ("after",))):
@@ -30,4 +30,4 @@ def plan_document(plan: Plan) -> dict[str, Any]:
 
 
 def status_document(status: Status) -> dict[str, Any]:
-    return status.model_dump(mode="json", exclude={"clusters": {"__all__": {"placement": _PRIVATE_TO_OFFERS}}})
+    return status.model_dump(mode="json", exclude={"clusters": {"__all__": {"placement": PRIVATE_TO_OFFERS}}})

@@ -16,7 +16,7 @@ from skyplan.applying.events import Event, Listener
 
 from . import words
 from .status import PAST
-from .terminal import console, line
+from .terminal import console, inert, line
 
 KEPT_LOGS = 50
 
@@ -122,6 +122,6 @@ def progress(log_folder: Path, project: str) -> Iterator[tuple[Listener, Path | 
                     if board:
                         board.take(event)
                     elif event.kind not in ("defect", "begin"):
-                        print(text, file=target.file, flush=True)
+                        print(inert(text), file=target.file, flush=True)
 
         yield listen, path

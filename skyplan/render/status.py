@@ -3,16 +3,19 @@
 from rich.text import Text
 
 from skyplan.applying.events import Outcome
-from skyplan_schemas.status import ClusterStatus, Status
+from skyplan_schemas.status import ClusterStatus, Status, VolumeStatus
 
 from . import words
+from .blocks import notice_lines
 from .terminal import line, table
 
 PAST = {"create": "created", "update": "updated", "start": "started", "stop": "stopped", "replace": "replaced"}
 PAST |= {"terminate": "terminated"}
+CLUSTER_COLUMNS = ("NAME", "STATUS", "NODES", "INFRA", "HEAD", "JOB", "COST")
+VOLUME_COLUMNS = ("VOLUME", "INFRA", "SIZE", "USED BY")
 
 
-def _row(cluster: ClusterStatus) -> list[str]:
+def cluster_row(cluster: ClusterStatus) -> list[str]:
     offer, job = cluster.placement, cluster.job
     notes = ["parked" * cluster.parked, f"{cluster.unfinished} unfinished" if cluster.unfinished else ""]
     head = next((node for node in cluster.nodes if node.rank == 0), None)
@@ -28,22 +31,21 @@ def _row(cluster: ClusterStatus) -> list[str]:
     ]
 
 
+def volume_row(volume: VolumeStatus) -> list[str]:
+    return [volume.name, volume.infra, f"{volume.size} GB" if volume.size else "-", ", ".join(volume.used_by) or "-"]
+
+
 def status_lines(status: Status) -> list[Text]:
     if not status.clusters and not status.volumes:
         lines = [line(f'The project "{status.project}" has no clusters.')]
     else:
-        lines = table(["NAME", "STATUS", "NODES", "INFRA", "HEAD", "JOB", "COST"], [*map(_row, status.clusters)])
+        lines = table(CLUSTER_COLUMNS, [*map(cluster_row, status.clusters)])
     if status.volumes:
-        rows = [
-            [v.name, v.infra, f"{v.size} GB" if v.size else "-", ", ".join(v.used_by) or "-"] for v in status.volumes
-        ]
-        lines += [line(), *table(["VOLUME", "INFRA", "SIZE", "USED BY"], rows)]
+        lines += [line(), *table(VOLUME_COLUMNS, [*map(volume_row, status.volumes)])]
     for cluster in status.clusters:
         reasons = {node.reason for node in cluster.nodes} - {""}
         lines += [line(f"{cluster.name} waits: {reason}") for reason in sorted(reasons)]
-    return lines + [
-        line(("Warning: ", "bold yellow"), f"{n.name}: " if n.name else "", n.message) for n in status.warnings
-    ]
+    return lines + [line(("Warning: ", "bold yellow"), text) for text in notice_lines(status.warnings)]
 
 
 def output_lines(outputs: dict[str, str | None]) -> list[Text]:

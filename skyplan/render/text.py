@@ -1,14 +1,14 @@
 """A plan for a person: what matters first, and one block a cluster however many nodes it has."""
 
-import difflib
 from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from skyplan_schemas.plan import Action, Change, DiffItem, Plan
+from skyplan_schemas.plan import Action, Change, Plan
 
 from . import words
-from .terminal import line
+from .blocks import Block, blocks_of, drift_lines, notice_lines
+from .terminal import fold, line, pack
 
 SYMBOLS = {
     Action.CREATE: ("+", "green"),
@@ -19,66 +19,66 @@ SYMBOLS = {
     Action.TERMINATE: ("-", "red"),
 }
 _INDENT = " " * 6
-_MOST_SCRIPT_LINES = 12
+_MOST_NAMES = 12
 
 
-def _diff(item: DiffItem) -> Iterator[Text]:
-    scripts = isinstance(item.before, str) and isinstance(item.after, str) and "\n" in item.before + item.after
-    if not scripts:
-        yield line(_INDENT, (words.diff_line(item), "red" if item.forces_replace else ""))
-        return
-    yield line(f"{_INDENT}{item.path}:")
-    changed = list(difflib.unified_diff(item.before.split("\n"), item.after.split("\n"), n=0, lineterm=""))[2:]
-    changed = [text for text in changed if not text.startswith("@@")]
-    for text in changed[:_MOST_SCRIPT_LINES]:
-        yield line(f"{_INDENT}  ", (f"{text[0]} {text[1:]}", "green" if text[0] == "+" else "red"))
-    if len(changed) > _MOST_SCRIPT_LINES:
-        yield line(f"{_INDENT}  ... {len(changed) - _MOST_SCRIPT_LINES} more lines")
+def _title(block: Block) -> str:
+    return words.count(len(block.changes), block.first.kind) if block.changes[1:] else block.first.name
 
 
-def _blocks(changes: Sequence[Change]) -> Iterator[Text]:
-    width = min(max(len(change.name) for change in changes), 30)
-    for change in sorted(changes, key=lambda change: not change.destructive):
+def _blocks(changes: Sequence[Change], width: int | None) -> Iterator[Text]:
+    blocks = blocks_of(changes)
+    name_width = min(max(len(_title(block)) for block in blocks), 30)
+    action_width = max(len(block.first.action) for block in blocks)
+    for block in blocks:
+        change, each = block.first, " each" * bool(block.changes[1:])
         symbol, colour = SYMBOLS[change.action]
-        facts = [
-            words.size(change),
-            change.placement.infra if change.placement else "",
-            words.cost_change(change.hourly_cost),
-        ]
         danger = words.danger(change)
-        yield line(
-            (f"{symbol:>3} {change.name:{width}}", f"bold {colour}"),
-            (f"  {change.action:9}", colour),
-            f"  {'  '.join(filter(None, facts))}",
-            (danger and f"  {danger}", "bold red"),
-        )
-        for item in change.diff:
-            yield from _diff(item)
-        yield from (line(_INDENT, text) for text in words.work_lines(change))
+        facts = [
+            line((f"{symbol:>3} {_title(block):{name_width}}", f"bold {colour}")),
+            line((f"{change.action:{action_width}}", colour)),
+            line(words.size(change) + each),
+            line(words.place(change)),
+            line(words.cost_change(block.cost)),
+            line((danger and danger + each, "bold red")),
+        ]
+        yield from pack(facts, width, _INDENT)
+        if each:
+            names = words.some(block.names, len(block.names) if change.destructive else _MOST_NAMES)
+            yield from fold(line(_INDENT, (names, "bold")), width, _INDENT)
+        for text, mark in block.details:
+            if mark in ("+", "-"):
+                yield line(f"{_INDENT}  ", (f"{mark} {text}", "green" if mark == "+" else "red"))
+            else:
+                yield from fold(line(_INDENT, (text, "red" if mark else "")), width, f"{_INDENT}  ")
 
 
-def plan_lines(plan: Plan) -> list[Text]:
+def plan_lines(plan: Plan, width: int | None = None) -> list[Text]:
+    """With no `width`, no line is folded."""
+
+    def paragraphs(*texts: Text, indent: str = "  ") -> list[Text]:
+        return [piece for text in texts for piece in fold(text, width, indent)]
+
     sections: list[list[Text]] = []
     if plan.speculative:
-        sections.append([line((f"This plan cannot be applied: {plan.speculative}.", "bold"))])
+        sections.append(paragraphs(line((f"This plan cannot be applied: {plan.speculative}.", "bold")), indent=""))
     if plan.destructive:
-        names = ", ".join(change.name for change in plan.changes if change.destructive)
-        sections.append([line((f"This plan is destructive: {words.value(names, 200)}", "bold red"))])
+        names = words.some([change.name for change in plan.changes if change.destructive], _MOST_NAMES)
+        sections.append(paragraphs(line((f"This plan is destructive: {names}", "bold red"))))
     if plan.drift:
-        found = [line("  ", words.drift_line(item)) for item in plan.drift]
+        found = paragraphs(*(line("  ", text) for text in drift_lines(plan.drift)), indent="    ")
         sections.append([line(("Changed outside skyplan:", "bold")), *found])
     if plan.changes:
-        sections.append(list(_blocks(plan.changes)))
+        sections.append(list(_blocks(plan.changes, width)))
     if plan.pending:
-        sections.append([line(("Pending, and not part of this plan:", "bold")), *_blocks(plan.pending)])
+        sections.append([line(("Pending, and not part of this plan:", "bold")), *_blocks(plan.pending, width)])
     kinds = (("Warning", "yellow", plan.warnings), ("Error", "red", plan.errors), ("Policy", "red", plan.violations))
     notices = [
-        line((f"{label}: ", f"bold {colour}"), f"{notice.name}: " if notice.name else "", notice.message)
-        for label, colour, found_notices in kinds
-        for notice in found_notices
+        line((f"{label}: ", f"bold {colour}"), text) for label, colour, some in kinds for text in notice_lines(some)
     ]
     if notices:
-        sections.append(notices)
+        sections.append(paragraphs(*notices))
     summary = f"Plan: {words.tally(plan.changes)}." if plan.changes else "No changes."
-    sections.append([line((summary, "bold"), f"   Cost: {words.cost_line(plan)}")])
+    totals = pack([line((summary, "bold")), line(f"Cost: {words.cost_line(plan)}")], width, "", gap="   ")
+    sections.append(paragraphs(*totals, indent=_INDENT))
     return [text for section in sections for text in (*section, line())][:-1]

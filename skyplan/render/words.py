@@ -1,12 +1,14 @@
 """How values are put into words, whatever the format."""
 
 import json
+import os
 import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from skyplan_schemas.machines import Offer
-from skyplan_schemas.plan import Action, Change, Cost, DiffItem, Drift, Plan
+from skyplan_schemas.plan import Action, Change, Cost, DiffItem, Plan
 
 HOURS_A_MONTH = 730
 # Control characters, and those that reorder text, would let a value redraw the plan.
@@ -20,6 +22,10 @@ def printable(text: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
 def ranks(numbers: Iterable[int]) -> str:
@@ -60,7 +66,7 @@ def cost_line(plan: Plan) -> str:
     if cost.at_most != cost.after:
         line += f", at most {rate(cost.at_most)}"
     if plan.unpriced:
-        line += f" (no price for {', '.join(plan.unpriced[:3])}{', ...' * (len(plan.unpriced) > 3)})"
+        line += f" (no price for {some(plan.unpriced)})"
     return line
 
 
@@ -83,6 +89,10 @@ def size(change: Change) -> str:
     return f"{number} x {kind}" if kind else f"{number} node{'s' * ((after or before) != 1)}"
 
 
+def place(change: Change) -> str:
+    return change.placement.infra if change.placement else ""
+
+
 def danger(change: Change) -> str:
     if change.disks_lost:
         return f"DESTROYS {count(change.disks_lost, 'disk')}"
@@ -93,20 +103,26 @@ def value(item: Any, limit: int = 60) -> str:
     if item is None:
         return "(none)"
     plain = isinstance(item, str) and item == item.strip() and item and item.isprintable()
-    text = item if plain else json.dumps(item, ensure_ascii=False)
+    return _cut(item if plain else json.dumps(item, ensure_ascii=False), limit)
+
+
+def _cut(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
+
+
+def _where_they_differ(before: str, after: str, limit: int = 200) -> tuple[str, str]:
+    """Two long values, cut so that the difference is not in the part left out."""
+    if max(len(before), len(after)) > limit and (start := len(os.path.commonprefix([before, after])) - 20) > 0:
+        before, after = f"...{before[start:]}", f"...{after[start:]}"
+    return _cut(before, limit), _cut(after, limit)
 
 
 def diff_line(item: DiffItem) -> str:
     if item.sensitive:
         return f"{item.path}: (sensitive)"
-    after = "(known after apply)" if item.after_unknown else value(item.after)
-    return f"{item.path}: {value(item.before)} -> {after}" + "   (forces replacement)" * item.forces_replace
-
-
-def drift_line(item: Drift) -> str:
-    where = item.name if item.rank is None else f"{item.name} node {item.rank}"
-    return f"{where}: {item.path} was {value(item.expected, 200)}, and is {value(item.found, 200)}"
+    before, after = _where_they_differ(value(item.before, sys.maxsize), value(item.after, sys.maxsize))
+    after = "(known after apply)" if item.after_unknown else after
+    return f"{item.path}: {before} -> {after}" + "   (forces replacement)" * item.forces_replace
 
 
 def work_lines(change: Change) -> list[str]:
@@ -132,9 +148,8 @@ def work_lines(change: Change) -> list[str]:
         lines.append(f"{change.job.action} run: {change.job.reason}")
     if change.candidates:
         others = list(dict.fromkeys(str(offer.site) for offer in change.candidates))
-        more = f" and {len(others) - 3} more" if others[3:] else ""
         ceiling = f"; at most {rate(change.hourly_cost.at_most)}" * (change.hourly_cost.at_most is not None)
         lines.append(
-            f"if that is full: {count(len(change.candidates), 'other offer')} in {', '.join(others[:3])}{more}{ceiling}"
+            f"if that is full: {count(len(change.candidates), 'other offer')} in {some(others)}{ceiling}"
         )
     return lines

@@ -1,0 +1,1 @@
+"""What skyplan says to GitHub and GitLab."""
