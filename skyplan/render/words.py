@@ -149,7 +149,5 @@ def work_lines(change: Change) -> list[str]:
     if change.candidates:
         others = list(dict.fromkeys(str(offer.site) for offer in change.candidates))
         ceiling = f"; at most {rate(change.hourly_cost.at_most)}" * (change.hourly_cost.at_most is not None)
-        lines.append(
-            f"if that is full: {count(len(change.candidates), 'other offer')} in {some(others)}{ceiling}"
-        )
+        lines.append(f"if that is full: {count(len(change.candidates), 'other offer')} in {some(others)}{ceiling}")
     return lines

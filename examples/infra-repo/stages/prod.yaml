@@ -1,0 +1,4 @@
+stage: prod
+nodes: 2
+accelerators: A100:8
+budget: 100

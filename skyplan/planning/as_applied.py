@@ -1,0 +1,61 @@
+"""The state that a plan made from nothing would leave, so that another spec can be planned against it."""
+
+from collections.abc import Callable
+
+from skyplan_schemas.machines import Power, Traits
+from skyplan_schemas.plan import Change, Plan
+from skyplan_schemas.records import ClusterRecord, NodeRecord, Recorded
+from skyplan_schemas.request import ClusterRequest
+
+from .features import steps_for
+from .inputs import Content
+from .references import addresses
+from .steps import Needs
+
+
+def _machines(change: Change) -> ClusterRecord:
+    request = change.work.request
+    assert request and change.placement
+    names = [f"{change.name}.{rank}" for rank in range(request.num_nodes)]
+    return ClusterRecord(
+        uid=change.name,
+        name=change.name,
+        request=request,
+        placement=change.placement,
+        candidates=change.candidates,
+        nodes=[
+            NodeRecord(id=name, rank=rank, status=Power(request.state), ip=name, internal_ip=name, seen=True)
+            for rank, name in enumerate(names)
+        ],
+        established=True,
+        protected=bool(request.prevent_destroy),
+    )
+
+
+def _set_up(record: ClusterRecord, needs: Needs) -> ClusterRecord:
+    steps = [step for step in steps_for(needs) if step.digest]
+    return record.but(
+        nodes=[
+            node.but(markers={step.name: step.digest for step in steps if step.runs_on(node.rank)})
+            for node in record.nodes
+        ],
+        step_inputs={step.name: dict(step.inputs) for step in steps},
+        secret_hashes={name: hashed for name, hashed in needs.content.secrets.items() if hashed},
+    )
+
+
+def state_after(
+    plan: Plan,
+    traits: Callable[[str], Traits],
+    content: Callable[[str, ClusterRequest, ClusterRecord | None], Content],
+) -> Recorded:
+    records = {change.name: _machines(change) for change in plan.changes if change.kind == "cluster"}
+    for name, record in records.items():
+        request, offer = record.request, record.placement
+        if request.state == "running":
+            known = addresses(request.references, records)
+            needs = Needs(request, offer, traits(offer.provider), content(name, request, None), known)
+            records[name] = _set_up(record, needs)
+    return Recorded(
+        plan.project, owner="base", clusters=records, providers=plan.basis.providers, outputs=plan.basis.outputs or {}
+    )
