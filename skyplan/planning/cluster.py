@@ -234,7 +234,9 @@ class ClusterPlanner:
             node
             for node in kept
             if settled(node.status) == Power.RUNNING
-            and (self.power == Power.STOPPED or grows_stopped or (Effect.RETYPE in effects and _other_type(node, offer)))
+            and (
+                self.power == Power.STOPPED or grows_stopped or (Effect.RETYPE in effects and _other_type(node, offer))
+            )
         ]
         if self._stopping and self.power == Power.RUNNING:
             self.reasons.append("the machines are stopped, changed and started again")

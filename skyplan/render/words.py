@@ -1,10 +1,10 @@
 """How values are put into words, whatever the format."""
 
 import json
-import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from skyplan_schemas.machines import Offer
@@ -112,7 +112,8 @@ def _cut(text: str, limit: int) -> str:
 
 def _where_they_differ(before: str, after: str, limit: int = 200) -> tuple[str, str]:
     """Two long values, cut so that the difference is not in the part left out."""
-    if max(len(before), len(after)) > limit and (start := len(os.path.commonprefix([before, after])) - 20) > 0:
+    start = next((at for at, (old, new) in enumerate(zip_longest(before, after)) if old != new), 0) - 20
+    if max(len(before), len(after)) > limit and start > 0:
         before, after = f"...{before[start:]}", f"...{after[start:]}"
     return _cut(before, limit), _cut(after, limit)
 
