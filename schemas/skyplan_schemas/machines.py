@@ -26,8 +26,11 @@ class Shape(Model):
     """The size of one node. `None` is unknown."""
 
     instance_type: str | None = None
+    """The provider's name for the machine type."""
     cpus: float | None = None
+    """vCPUs for each node."""
     memory: float | None = None
+    """GB of memory for each node."""
     accelerators: str | None = None
     """Such as `A100:8`."""
     accelerator_memory: float | None = None
@@ -38,9 +41,13 @@ class Offer(Shape):
     """A way to get nodes: a shape, a place and a price."""
 
     provider: str
+    """The provider's name in the spec."""
     region: str = ""
+    """The region. It is empty where the provider has none."""
     zone: str | None = None
+    """The zone, once one is chosen."""
     use_spot: bool = False
+    """Whether the machines may be taken away."""
     price: float | None = None
     """US dollars for one running node for an hour, without its disk."""
     disk_price: float | None = None
@@ -48,6 +55,9 @@ class Offer(Shape):
     stopped_price: float = 0.0
     """What a stopped node still costs an hour, beside its disk."""
     can_stop: bool = True
+    """Whether its machines can be stopped."""
+    divisible: bool = True
+    """Whether nodes can be added and removed one by one."""
     stop_erases: bool = False
     """Whether a stop loses a disk, as it does with instance store."""
     available: int | None = None
@@ -208,6 +218,8 @@ class Traits:
     """How many seconds a machine may take to start, stop or go."""
     divisible: bool = True
     """Whether nodes can be added and removed one by one."""
+    jobs_on_ray: bool = True
+    """Whether jobs that span nodes run on Ray unless `ray: false`. If not, the provider launches them."""
     needs_key: bool = True
     """Whether nodes are reached with the project's SSH key."""
     own_machines: bool = True
@@ -217,6 +229,8 @@ class Traits:
     """Never chosen for a cluster that leaves `infra` out."""
     catalog: str | None = None
     """The folder of its prices in the catalog."""
+    disk_prices: Mapping[str, float] = field(default_factory=dict)
+    """US dollars a GB-month: of a boot disk by `disk_tier` (empty is the default), and of a volume by `volume:TYPE`."""
     login_hint: str = ""
     """The command or file that gives it credentials, for `skyplan check`."""
     tested_against: str = ""

@@ -133,6 +133,8 @@ class Change(Model):
     """What apply tries next, in order, if the placement has no capacity."""
     hourly_cost: Cost = Field(default_factory=Cost)
     """What it costs."""
+    storage_cost: Cost = Field(default_factory=Cost)
+    """What its disks cost, running or not. It is not part of `hourly_cost`."""
     work: Work = Field(default_factory=Work)
 
     @property
@@ -156,6 +158,8 @@ class Drift(Model):
     """What the last apply left."""
     found: Any = None
     """What is there now."""
+    reason: str = ""
+    """Why, where the provider says."""
 
 
 class Notice(Model):
@@ -198,6 +202,8 @@ class Plan(Model):
     """Breaches of `policy`. With any, nothing can be applied."""
     hourly_cost: Cost = Field(default_factory=Cost)
     """What the whole project costs."""
+    storage_cost: Cost = Field(default_factory=Cost)
+    """What the project's disks and volumes cost, running or not. It is not part of `hourly_cost`."""
     unpriced: list[str] = Field(default_factory=list)
     """The clusters and volumes whose price is unknown."""
     speculative: str | None = None

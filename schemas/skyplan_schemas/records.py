@@ -111,6 +111,8 @@ class VolumeRecord(Model):
     """The create's token. With no `disk`, the outcome of that call is not yet known."""
     asked_at: float = 0
     disk: Disk | None = None
+    formatted: bool = False
+    """Whether it has ever been mounted. From then on it is never formatted, even if it looks blank."""
     doomed: bool = False
     protected: bool = False
     price: float | None = None
@@ -138,6 +140,7 @@ class Usage(Model):
     running: int = 0
     nodes: int = 0
     hourly_cost: float | None = None
+    storage_cost: float | None = None
 
 
 class HistoryEntry(Model):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from skyplan.applying.events import Event, Outcome
 from skyplan.planning.inputs import Options
+from skyplan.provider import CredentialsError
 from skyplan_schemas.plan import Plan
 from skyplan_schemas.status import Status
 
@@ -29,7 +30,11 @@ def plan(
     options = Options(destroy, refresh_only, targets, excludes, replace, rerun)
     desired = project.desired_for(options)
     with reading(project) as session:
-        return session.plan(desired, options, refresh=refresh, offline=offline)
+        try:
+            return session.plan(desired, options, refresh=refresh, offline=offline)
+        except CredentialsError as error:
+            hint = f"{error.hint} `skyplan plan --offline` prices the spec with no credentials."
+            raise CredentialsError(error.message, error.hint if "--offline" in error.hint else hint.strip()) from None
 
 
 def apply(

@@ -86,11 +86,10 @@ class Session:
         }
 
     def plan(self, desired: Desired, options: Options, *, refresh: bool = True, offline: bool = False) -> Plan:
+        self.observer.volumes_wanted = bool(desired.volumes)
         market = Market(self.providers, desired, offline=offline)
         observation = self.observe() if refresh and not offline else Observation(time.time())
-        world = World(
-            desired, self.state, observation, self.providers.traits, market.offers, self.supplies.content, options
-        )
+        world = World(desired, self.state, observation, market.traits, market.offers, self.supplies.content, options)
         plan = make_plan(world)
         if refresh and not offline:
             # Before creating anywhere, look there for machines that another state made.

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from skyplan.nodes.link import Link
@@ -17,6 +18,7 @@ from skyplan_schemas.records import ClusterRecord, Foothold, NodeRecord, Tombsto
 
 from .handles import handle_of
 from .run import Run
+from .volume_handles import mounted_by
 
 Capability = TypeVar("Capability")
 
@@ -48,7 +50,8 @@ class Machines:
 
     @property
     def handle(self) -> Cluster:
-        return handle_of(self.record, self.run.project, self.run.store.owner)
+        handle, request = handle_of(self.record, self.run.project, self.run.store.owner), self.record.request
+        return replace(handle, volumes=mounted_by(request, self.run.store.read())) if request.volumes else handle
 
     def able(self, capability: Callable[..., Capability]) -> Capability:
         """The provider, as the capability that the planner has already checked for."""

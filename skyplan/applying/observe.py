@@ -23,7 +23,7 @@ def recorded_sites(state: Recorded) -> set[Site]:
     }
 
 
-def query_for(state: Recorded, site: Site, *, nodes_only: bool = False) -> Query:
+def query_for(state: Recorded, site: Site, *, nodes_only: bool = False, volumes_wanted: bool = False) -> Query:
     here = [record for record in state.clusters.values() if record.placement.site == site]
     known: list[Node] = [node for record in here for node in record.nodes]
     return Query(
@@ -32,7 +32,8 @@ def query_for(state: Recorded, site: Site, *, nodes_only: bool = False) -> Query
         known=known,
         batches=[record.intent for record in here if record.intent],
         nodes_only=nodes_only,
-        with_volumes=any(volume.site == site for volume in state.volumes.values()),
+        with_volumes=volumes_wanted or any(volume.site == site for volume in state.volumes.values()),
+        disks=[volume.disk for volume in state.volumes.values() if volume.site == site and volume.disk],
     )
 
 
@@ -49,6 +50,7 @@ class Observer:
         self._began = time.time()
         self._views: dict[Site, View] = {}
         self._silent: dict[Site, str] = {}
+        self.volumes_wanted = False
         self.accounts: dict[str, str] = {}
         self._identifying: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -66,7 +68,7 @@ class Observer:
                 f'the provider "{site.provider}" was applied as the account {pinned.account}, and this is {account}',
                 "Switch to credentials of the first account. From this one, its machines would look lost.",
             )
-        query = query_for(self._state, site)
+        query = query_for(self._state, site, volumes_wanted=self.volumes_wanted)
         return View(patiently(lambda: self._providers[site.provider].list_nodes(query), _patience()))
 
     def look(self, sites: Iterable[Site], needed: Iterable[str] = ()) -> Observation:

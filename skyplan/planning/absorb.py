@@ -122,19 +122,26 @@ def _find_drift(result: Absorbed, before: ClusterRecord, view: View, state: Reco
     surroundings = view.surroundings.get(record.uid)
 
     def report(
-        path: str, expected: object, found: object, rank: int | None = None, repair: Effect | None = None
+        path: str,
+        expected: object,
+        found: object,
+        rank: int | None = None,
+        repair: Effect | None = None,
+        reason: str = "",
     ) -> None:
         result.repairs |= {repair} if repair else set()
         # What an interrupted apply left half done is not somebody else's doing.
         if not record.unfinished:
-            result.drift.append(Drift(name=record.name, rank=rank, path=path, expected=expected, found=found))
+            result.drift.append(
+                Drift(name=record.name, rank=rank, path=path, expected=expected, found=found, reason=reason)
+            )
 
     was = {node.id: settled(node.status) for node in before.live_nodes}
     woken = before.parked and not (surroundings and surroundings.notes.get(PARKED))
     for node in (*result.lost, *record.nodes):
         status = Power.TERMINATED if node in result.lost else settled(node.status)
         if node.id in was and status != was[node.id] and not record.parked and not (woken and status == Power.RUNNING):
-            report("status", was[node.id].value, status.value, node.rank)
+            report("status", was[node.id].value, status.value, node.rank, reason=node.reason)
     for node in record.live_nodes:
         if node.shape.instance_type not in (None, record.placement.instance_type) and record.placement.instance_type:
             report("instance_type", record.placement.instance_type, node.shape.instance_type, node.rank)

@@ -173,9 +173,15 @@ class ClusterPlanner:
             self.reasons.append("--replace was given")
             return True
         traits = self.world.traits(record.placement.provider)
-        if not traits.divisible and 0 < len(record.live_nodes) < record.request.num_nodes and not record.intent:
+        if (
+            not (traits.divisible and record.placement.divisible)
+            and 0 < len(record.live_nodes) < record.request.num_nodes
+            and not record.intent
+        ):
             self.reasons.append(f"a node is gone, and {record.placement.provider} cannot add one to an allocation")
             return True
+        if not record.placement.divisible and self.wanted.num_nodes != record.request.num_nodes:
+            fit.forced.add("num_nodes")
         return bool(fit.forced) or (record.unfinished == "replace" and any(node.doomed for node in record.nodes))
 
     def _offers(self, fit: Fit | None, *, replacing: bool) -> list[Offer]:

@@ -18,6 +18,7 @@ _ROWS = {
     Effect.RETAG: "resources.labels",
     Effect.ATTACH: "volumes",
     Effect.STEPS: "workdir file_mounts setup envs secrets references disable_ecc ray max_lifetime logs_store"
+    " rely_on_reconcile"
     " readiness_probe resources.container resources.autostop ssh.authorized_keys config.docker config.nvidia_gpus",
     Effect.JOB: "run restart_on resources.job_recovery",
     Effect.REPLACE: "resources.disk_tier resources.network_tier resources.local_disk resources.ephemeral_storage"

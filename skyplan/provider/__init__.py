@@ -19,7 +19,7 @@ from skyplan_schemas.request import ClusterRequest, ResourceRequest
 from skyplan_schemas.spec import ProviderConfig
 
 from .base import Cluster, Context, Identity, Login, Provider, Query, Volume
-from .capabilities import GrowsDisks, HasVolumes, KeepsNotes, LiveOffers, Retags, Retypes, Stops, StopsItself
+from .capabilities import GrowsDisks, HasVolumes, KeepsNotes, Launches, LiveOffers, Retags, Retypes, Stops, StopsItself
 from .errors import (
     CapacityError,
     CredentialsError,
@@ -31,6 +31,7 @@ from .errors import (
     require,
 )
 from .machine_access import CloudConfig, connect_over_ssh
+from .process import ProcessTransport
 from .tags import batch_tags, read_tags
 from .transport import Transport
 
@@ -50,6 +51,7 @@ __all__ = [
     "Identity",
     "InvalidError",
     "KeepsNotes",
+    "Launches",
     "Listing",
     "LiveOffers",
     "Login",
@@ -57,6 +59,7 @@ __all__ = [
     "Offer",
     "Ownership",
     "Power",
+    "ProcessTransport",
     "Provider",
     "ProviderConfig",
     "ProviderError",

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -51,6 +51,8 @@ class Query:
     nodes_only: bool = False
     """The engine is waiting for machines, so `surroundings` and `volumes` may be left empty."""
     with_volumes: bool = False
+    disks: Sequence[Disk] = ()
+    """With `with_volumes`, volumes to report even if their tags do not match, as those of `existing` never do."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class Cluster:
     prepared: dict[str, Any] = field(default_factory=dict)
     """What `prepare` returned. It is empty after a crash, so `release` must find things by their tags."""
     nodes: Sequence[Node] = ()
+    volumes: "Mapping[str, Volume]" = field(default_factory=dict)
+    """By path, during an apply: for a provider that mounts them itself, in `create`."""
 
     @property
     def resources(self) -> ResourceRequest:
@@ -99,6 +103,8 @@ class Volume:
     region: str = ""
     zone: str | None = None
     disk: Disk | None = None
+    dropped_labels: Sequence[str] = ()
+    """For `update_volume` to take off."""
 
     @property
     def tags(self) -> dict[str, str]:

@@ -60,6 +60,15 @@ class StopsItself(ABC):
         """
 
 
+class Launches(ABC):
+    @abstractmethod
+    def launch_command(self, cluster: Cluster, node: Node) -> list[str]:
+        """A command for the head node that runs the words after it on this worker, in that node's environment.
+
+        The words arrive unchanged, standard input and output are joined to the command's own, and no client is there.
+        """
+
+
 class HasVolumes(ABC):
     @abstractmethod
     def create_volume(self, volume: Volume) -> Disk:
@@ -88,5 +97,6 @@ CAPABILITIES: dict[str, type] = {
     "retag": Retags,
     "notes": KeepsNotes,
     "self_stop": StopsItself,
+    "launch": Launches,
     "volumes": HasVolumes,
 }
