@@ -135,6 +135,7 @@ class Usage(Model):
 
     uid: str
     name: str
+    kind: str = "cluster"
     since: float
     until: float | None = None
     running: int = 0

@@ -16,7 +16,7 @@ from skyplan_schemas.base import check_name
 from skyplan_schemas.errors import SkyplanError, did_you_mean
 from skyplan_schemas.records import ClusterRecord, Recorded
 from skyplan_schemas.request import Desired, ProviderEntry
-from skyplan_schemas.spec import Backend
+from skyplan_schemas.spec import Backend, Policy
 from skyplan_state.home import LocalHome, StateHome
 
 NO_SPEC = "there is no skyplan.yaml here", "Run `skyplan init` to write one, or name a spec with -f."
@@ -54,6 +54,11 @@ class Project:
         with suppress(SkyplanError):
             return self._loaded
         return None
+
+    @property
+    def policy(self) -> Policy:
+        """For commands that act on what was last applied, and so do not need the spec to load."""
+        return loaded.desired.policy if (loaded := self._loaded_if_valid) else Policy()
 
     @property
     def spec_file(self) -> str:

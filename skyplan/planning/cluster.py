@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from skyplan_schemas.errors import did_you_mean
 from skyplan_schemas.machines import Effect, Offer, Power
-from skyplan_schemas.plan import Action, Change, Cost, DiffItem, NodeChange, StageRun, Work
+from skyplan_schemas.plan import Action, Change, Cost, DiffItem, NodeChange, Notice, StageRun, Work
 from skyplan_schemas.records import ClusterRecord, NodeRecord
 from skyplan_schemas.request import ClusterRequest
 
@@ -98,6 +98,8 @@ class ClusterPlanner:
     seen: Absorbed | None
     addresses: Addresses
     world: World
+    warnings: list[Notice]
+    """The plan's, to add to."""
     reasons: list[str] = field(default_factory=list)
     _stopping: list[NodeRecord] = field(default_factory=list)
     """The nodes that stop, for good or for a change of type."""
@@ -119,6 +121,12 @@ class ClusterPlanner:
         effects = self._effects(fit, kept)
         nodes = self._nodes(kept, offers[0], effects)
         content, boot_only = self._content(nodes)
+        self.warnings += [
+            Notice(
+                code="no-match", name=self.name, message=f'"{pattern}" matches no uploaded file, so it watches nothing'
+            )
+            for pattern in content.unmatched
+        ]
         needs = Needs(self.wanted, offers[0], self.world.traits(offers[0].provider), content, self.addresses)
         runs = self._steps(kept, nodes, needs, boot_only=boot_only)
         job = plan_job(self.name, needs, record, nodes, self.power, self.world.options)

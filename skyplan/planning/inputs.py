@@ -50,6 +50,8 @@ class Content:
     files: str | None = None
     watched: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """For each stage, and for `run`, the digest of each file that its patterns match."""
+    unmatched: Sequence[str] = ()
+    """The `watch` and `restart_on` patterns that match no file."""
     secrets: Mapping[str, str | None] = field(default_factory=dict)
     """Slow hashes. One that is not set here keeps its recorded hash, or is `None` if it has none."""
 

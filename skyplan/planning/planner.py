@@ -100,7 +100,7 @@ class _Planner:
         if refusals := world.desired.refusals.get(name):
             self.problems += refusals
             return
-        change = ClusterPlanner(name, wanted, seen, self._addresses(wanted), world).plan()
+        change = ClusterPlanner(name, wanted, seen, self._addresses(wanted), world, self.warnings).plan()
         if seen and seen.record.parked and wanted.state == "running" and not world.options.wakes(name):
             if name in world.options.park:
                 change = change if change and change.nodes else None
