@@ -51,6 +51,11 @@ def typed(value: Any) -> Any:
     return str(value) if isinstance(value, str) else value
 
 
+def is_off(value: Any) -> bool:
+    """For a key that no model types: whether it is empty, or some spelling of false."""
+    return not value or (isinstance(value, str) and value.lower() in ("false", "no", "off"))
+
+
 def listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 

@@ -1,7 +1,8 @@
 """Turns pydantic's errors into the place, the cause and the way out."""
 
-from collections.abc import Sequence
-from typing import Any, TypeVar, get_args
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -9,7 +10,7 @@ from pydantic_core import ErrorDetails
 from skyplan_schemas.errors import Problem, did_you_mean
 
 from .expressions import Unresolved
-from .tree import key_in, place_of
+from .tree import Map, key_in, place_of
 
 Checked = TypeVar("Checked", bound=BaseModel)
 
@@ -64,17 +65,51 @@ def _locate(tree: Any, location: Sequence[int | str], *, at_key: bool) -> tuple[
     return nearest, path
 
 
+def _cause_and_hint(error: object) -> tuple[str, str]:
+    message, _, hint = str(error).rpartition("\n")
+    return (message, hint) if message else (hint, "")
+
+
+def fault_of(rule: Callable[[str], object], text: str) -> tuple[str, str] | None:
+    """The cause and the way out, if one of the models' rules refuses the text."""
+    try:
+        rule(text)
+    except ValueError as error:
+        return _cause_and_hint(error)
+    return None
+
+
+def _unknown_key(key: str, keys: Sequence[str]) -> tuple[str, str]:
+    return f'unknown key "{key}"', did_you_mean(key, keys, f"The keys here are: {', '.join(sorted(keys))}.")
+
+
+def unknown_empty_keys(model: type[BaseModel], tree: Any, within: str, problems: list[Problem]) -> None:
+    """A key with nothing after it is gone before the model sees it, but its misspelling is still a mistake."""
+    for key, value in tree.items() if isinstance(tree, Map) else ():
+        if key not in model.model_fields:
+            if value is None and not key.startswith("_"):
+                problems.append(Problem(*_unknown_key(key, list(model.model_fields)), place_of(key), within))
+        elif isinstance(value, dict | list) and (inner := _model_of_key(model, key)):
+            for item in value if isinstance(value, list) else [value]:
+                unknown_empty_keys(inner, item, f"{within}.{key}".lstrip("."), problems)
+
+
+@cache
+def _model_of_key(model: type[BaseModel], key: str) -> type[BaseModel] | None:
+    """The model whose keys are written under this one, where they are not names of the user's own."""
+    annotation = model.model_fields[key].annotation
+    return None if key == "accelerators" or get_origin(annotation) is dict else _model_in(annotation)
+
+
 def _explain(error: ErrorDetails, model: type[BaseModel], key: str) -> tuple[str, str]:
     kind, context, found = error["type"], error.get("ctx", {}), error["input"]
     shown = "its value" if "secrets" in error["loc"] and isinstance(found, str) else kind_of(found)
     if kind == "extra_forbidden":
-        keys = _keys_at(model, error["loc"][:-1])
-        return f'unknown key "{key}"', did_you_mean(key, keys, f"The keys here are: {', '.join(sorted(keys))}.")
+        return _unknown_key(key, _keys_at(model, error["loc"][:-1]))
     if kind == "missing":
         return f'missing key "{error["loc"][-1]}"', "Add it."
     if kind == "value_error":
-        message, _, hint = str(context["error"]).rpartition("\n")
-        return (message, hint) if message else (hint, "")
+        return _cause_and_hint(context["error"])
     if kind == "literal_error":
         choices = context["expected"].replace("'", "").replace(" or ", ", ").split(", ")
         return f'"{key}" cannot be {shown}', did_you_mean(str(found), choices, f"Use one of: {', '.join(choices)}.")

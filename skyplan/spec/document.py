@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from skyplan_schemas.base import check_name
-from skyplan_schemas.errors import Place, Problem, ProblemsError, SkyplanError
+from skyplan_schemas.cluster import Cluster
+from skyplan_schemas.errors import Place, Problem, ProblemsError, SkyplanError, did_you_mean
 from skyplan_schemas.spec import Backend, Spec
 from skyplan_state.home import who_am_i
 
-from .diagnostics import check, kind_of
+from .diagnostics import check, fault_of, kind_of
 from .expressions import Scope
 from .inputs import Inputs, variable_values
 from .merge import merge
+from .skypilot import only_task
 from .text import read_text
 from .tree import Map, parse, place_of
 
@@ -32,6 +34,11 @@ class Document:
     """Set for a bare SkyPilot task file."""
     more_documents: Place | None
     problems: list[Problem]
+
+    @property
+    def paths_from(self) -> Path:
+        """Where relative paths start. For a task file that is the current folder, as in SkyPilot."""
+        return Path.cwd() if self.task_name else folder_of(self.path)
 
 
 def find_spec(given: Path | None) -> Path | None:
@@ -56,7 +63,8 @@ def read_mapping(path: Path, what: str, problems: list[Problem], text: str | Non
     if not isinstance(documents[0], Map):
         message = f"the {what} must be a mapping of keys, not {kind_of(documents[0])}"
         raise ProblemsError([Problem(message, "`skyplan init` writes one to start from.", place_of(documents[0]))])
-    return documents[0], place_of(documents[1]) if documents[1:] else None
+    first, rest = only_task(documents)
+    return first, (place_of(rest[0]) or Place(str(path), 1, 1)) if rest else None
 
 
 def open_document(path: Path, inputs: Inputs, text: str | None = None) -> Document:
@@ -69,6 +77,8 @@ def open_document(path: Path, inputs: Inputs, text: str | None = None) -> Docume
     scope = Scope(variables, faults)
     project = inputs.project or scope.fill(tree.get("project"), "project")
     if "project" not in tree and "clusters" not in tree:
+        if strays := _project_keys_in_task(tree):
+            raise ProblemsError([*problems, *strays])
         task_name = slug(str(tree.get("name") or "")) or slug(path.stem.removesuffix(".sky")) or "task"
         project = project or slug(f"{who_am_i().partition('@')[0]}-{task_name}")
     backend = None
@@ -88,12 +98,23 @@ def _project_faults(project: object, tree: Map) -> list[Problem]:
     if not isinstance(project, str):
         hint = "Add `project: NAME` at the top. It names the state and tags every machine."
         return [Problem('missing key "project"' if project is None else '"project" must be text', hint, place_of(tree))]
-    try:
-        check_name(project)
-    except ValueError as error:
-        message, _, hint = str(error).rpartition("\n")
-        return [Problem(message, hint, place_of(project), "project")]
-    return []
+    fault = fault_of(check_name, project)
+    return [Problem(*fault, place_of(project), "project")] if fault else []
+
+
+def _project_keys_in_task(tree: Map) -> list[Problem]:
+    """With no `project` and no `clusters` a file is one task, which may be far from what was meant."""
+    project_keys = Spec.model_fields.keys() - Cluster.model_fields.keys()
+    every_key = sorted({*project_keys, *Cluster.model_fields})
+    problems = []
+    for key in tree:
+        if key in project_keys:
+            message = f'"{key}" belongs to a project, and with no "project" or "clusters" this file is a single task'
+            hint = "Add `project: NAME`, and put the task under `clusters`, or name its file there with `task:`."
+            problems.append(Problem(message, hint, place_of(key)))
+        elif (guess := did_you_mean(key, project_keys)) and guess == did_you_mean(key, every_key):
+            problems.append(Problem(f'unknown key "{key}"', guess, place_of(key)))
+    return problems
 
 
 def folder_of(path: Path) -> Path:

@@ -1,5 +1,6 @@
 """The `providers` block, and the provider, region and zone that an `infra` names."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from skyplan.provider.registry import installed, provider_class
@@ -35,6 +36,13 @@ class ProviderNames:
                 self._declare(name, body if body is not None else marked(Map(), name))
         self.declared = list(self.entries)
 
+    @classmethod
+    def of(cls, entries: Mapping[str, ProviderEntry], problems: list[Problem]) -> "ProviderNames":
+        """For an `infra` on the command line, after the spec has been loaded."""
+        names = cls(None, SshAccess(), problems)
+        names.entries, names.declared = dict(entries), list(entries)
+        return names
+
     def _entry(self, kind: str, config: dict[str, Any]) -> ProviderEntry:
         ssh = self._ssh
         return ProviderEntry(type=kind, config=config, identity_file=ssh.identity_file, proxy_jump=ssh.proxy_jump)
@@ -53,6 +61,11 @@ class ProviderNames:
             checked = check(provider_class(kind).config_model, body, f"providers.{name}", self._problems)
             config = checked.model_dump(mode="json", exclude_defaults=True, exclude={"type"}) if checked else {}
         self.entries[str(name) if "type" in body else kind] = self._entry(kind, config)
+
+    def check_pattern(self, pattern: str, within: str) -> None:
+        word = pattern.strip().strip("/").partition("/")[0]
+        if not (set(word) & set("*?[") or word in self._written or _kind(word)):
+            self._unknown(word, pattern, within, "Write PROVIDER, PROVIDER/REGION or PROVIDER/REGION/ZONE.")
 
     def resolve(self, infra: str, holder: object, within: str) -> Infra:
         word, _, rest = infra.strip().strip("/").partition("/")

@@ -4,25 +4,25 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from skyplan_schemas.base import is_off
 from skyplan_schemas.cluster import Cluster, ClusterKeys, SkyPilotOnlyKeys, SshAccess
 from skyplan_schemas.errors import Problem, SkyplanError
 from skyplan_schemas.mounts import BucketMount, GitWorkdir, is_local_source
 from skyplan_schemas.request import ClusterRequest, ResourceRequest
 from skyplan_schemas.resources import Choice, MachineKeys
+from skyplan_schemas.spec import KNOWN_PROVIDERS
 
 from .credentials import is_credential
-from .expressions import SecretText
+from .envs import Envs
 from .infra import ProviderNames
-from .inputs import Inputs
 from .text import read_text
 from .tree import Map, key_in, place_of
 
 _PUBLIC_KEY = re.compile(r"(ssh-|ecdsa-|sk-)\S+ [A-Za-z0-9+/=]+( [^\n]*)?")
-_SHELL_VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 
 
 @dataclass
@@ -31,71 +31,69 @@ class Normaliser:
     cluster: Cluster
     body: Map
     providers: ProviderNames
-    inputs: Inputs
     folder: Path
     """The spec's folder, from which stored paths start."""
     paths_from: Path
     """Where written paths start."""
-    refusals: list[Problem] = field(default_factory=list)
-    envs: dict[str, str] = field(default_factory=dict)
-    secrets: dict[str, str | None] = field(default_factory=dict)
-    """The values that the spec itself gives."""
+    refusals: list[Problem]
 
     def _refuse(self, message: str, hint: str, key: str) -> None:
         self.refusals.append(Problem(message, hint, place_of(key_in(self.body, key)), f"clusters.{self.name}"))
 
-    def request(self, project_ssh: SshAccess, added: Mapping[str, bool], **given: Any) -> ClusterRequest:
-        """`added` are names from the command line that no cluster declares, and whether each is a secret."""
+    def request(self, project_ssh: SshAccess, envs: Envs, **given: Any) -> ClusterRequest:
         cluster = self.cluster
-        self._split_envs(added)
+        self._check_envs(envs)
         for key, about in SkyPilotOnlyKeys.model_fields.items():
-            if getattr(cluster, key) not in (None, False, {}, []):
+            if not is_off(getattr(cluster, key)):
                 self._refuse(f'skyplan cannot honour "{key}"', f"{about.description} `{key}: null` drops it.", key)
         keys = {key: getattr(cluster, key) for key in ClusterKeys.model_fields}
-        keys |= {
+        choices = self._choices()
+        keys |= self._config(choices) | {
             "workdir": self._workdir(),
             "file_mounts": {self._destination(to): self._mount(source) for to, source in cluster.file_mounts.items()},
             "volumes": {self._destination(to): volume for to, volume in cluster.volumes.items()},
             "run": cluster.run or None,
             "ssh": self._ssh(project_ssh),
-            "resources": self._choices(),
-            "envs": self.envs,
-            "secrets": sorted(self.secrets),
+            "resources": choices,
+            "envs": envs.values,
+            "secrets": sorted(envs.secrets),
         }
         return ClusterRequest.model_construct(**(keys | given))
 
-    def _split_envs(self, added: Mapping[str, bool]) -> None:
-        self.secrets.update({name: None for name, secret in added.items() if secret} | self.cluster.secrets)
-        written_envs = self.body.get("envs", {})
-        for name, written in (dict.fromkeys(added) | self.cluster.envs).items():
-            if name in self.secrets:
-                continue
-            if is_credential(name) or name in self.inputs.secrets or isinstance(written_envs.get(name), SecretText):
-                self.secrets[name] = written
-            elif (value := self.inputs.value_of(name, written)) is not None:
-                self.envs[name] = value
-            else:
-                self._refuse(f'the env "{name}" has no value', f"Pass --env {name}=VALUE, or an --env-file.", "envs")
+    def _config(self, choices: list[ResourceRequest]) -> dict[str, Any]:
+        """As in SkyPilot, settings for a provider say nothing about a cluster that cannot run there."""
+        config = dict(self.cluster.config)
+        if all(choice.provider for choice in choices):
+            kinds = {self.providers.entries[str(choice.provider)].type for choice in choices}
+            config = {key: block for key, block in config.items() if key in kinds or key not in KNOWN_PROVIDERS}
+        if isinstance(gpus := config.get("nvidia_gpus"), dict) and gpus.keys() == {"disable_ecc"}:
+            asked = not is_off(config.pop("nvidia_gpus")["disable_ecc"])
+            own = "disable_ecc" in self.cluster.model_fields_set
+            return {"config": config, "disable_ecc": self.cluster.disable_ecc if own else asked}
+        return {"config": config}
+
+    def _check_envs(self, envs: Envs) -> None:
+        for name in envs.missing:
+            self._refuse(f'the env "{name}" has no value', f"Pass --env {name}=VALUE, or an --env-file.", "envs")
         for stage in self.cluster.setup:
             for name in filter(is_credential, stage.envs):
                 message = f'"{name}" in the stage "{stage.name}" looks like a credential'
                 self._refuse(message, "Move it to the cluster's `secrets`, which every stage gets.", "setup")
-        if any("\0" in text for text in (*self.envs.values(), *(stage.run for stage in self.cluster.setup))):
+        scripts = [self.cluster.run or "", *(stage.run for stage in self.cluster.setup)]
+        if any("\0" in text for text in (*envs.values.values(), *scripts)):
             self._refuse("a script or an env holds a NUL character", "A shell cannot carry it. Remove it.", "envs")
 
-    def _with_envs(self, text: str) -> str:
-        return _SHELL_VARIABLE.sub(lambda match: self.envs.get(match[1] or match[2], match[0]), text)
-
     def _local_path(self, written: str) -> str:
-        written = self._with_envs(written)
+        if "\0" in written:
+            self._refuse("a path holds a NUL character", "Remove it.", "file_mounts")
+            return written
         if written.startswith(("~", "/")):
             return posixpath.normpath(written)
         return Path(os.path.relpath(self.paths_from / written, self.folder)).as_posix()
 
     def _destination(self, written: str) -> str:
-        path = self._with_envs(written)
         # As in SkyPilot, a relative path starts in the working folder.
-        path = posixpath.normpath(path if path == "~" or path.startswith(("~/", "/")) else f"~/sky_workdir/{path}")
+        path = posixpath.normpath(written if f"{written}/".startswith(("~/", "/")) else f"~/sky_workdir/{written}")
         if path == "/" or not (path == "~" or path.startswith(("~/", "/"))):
             self._refuse(
                 f'nothing can be put at "{written}"', "Name a path under ~, or an absolute one.", "file_mounts"
@@ -105,23 +103,16 @@ class Normaliser:
     def _workdir(self) -> str | GitWorkdir | None:
         workdir = self.cluster.workdir
         if isinstance(workdir, GitWorkdir):
-            return GitWorkdir(url=self._with_envs(workdir.url), ref=workdir.ref and self._with_envs(workdir.ref))
+            return workdir
         return self._local_path(workdir) if workdir else None
 
     def _source(self, written: str) -> str:
-        filled = self._with_envs(written)
-        return self._local_path(written) if is_local_source(filled) else filled
+        return self._local_path(written) if is_local_source(written) else written
 
     def _mount(self, mount: str | BucketMount) -> str | BucketMount:
         if isinstance(mount, str):
             return self._source(mount)
-        # `store` has been lower-cased, and so has a variable in it.
-        lowered = {name.lower(): value.lower() for name, value in self.envs.items()}
-        store = mount.store and _SHELL_VARIABLE.sub(
-            lambda match: lowered.get(match[1] or match[2], match[0]), mount.store
-        )
-        name = mount.name and self._with_envs(mount.name)
-        return mount.model_copy(update={"name": name, "store": store, "source": [*map(self._source, mount.source)]})
+        return mount.model_copy(update={"source": [*map(self._source, mount.source)]})
 
     def _ssh(self, project: SshAccess) -> SshAccess:
         own = self.cluster.ssh
@@ -159,14 +150,26 @@ class Normaliser:
         choices = {request.but(preference=preferences.index(rank)).model_dump_json(): rank for rank, request in ranked}
         return [ResourceRequest.model_validate_json(text) for text in sorted(choices, key=lambda t: (choices[t], t))]
 
+    def _images(self, written: str | dict[str, str] | None) -> tuple[str | dict[str, str] | None, str | None]:
+        """The machine's image, and the container's."""
+        if not isinstance(written, dict):
+            return (None, written[7:]) if written and written.startswith("docker:") else (written or None, None)
+        images = {region: image for region, image in written.items() if region != "docker"}
+        containers = {image[7:] for image in images.values() if image.startswith("docker:")}
+        containers |= {written["docker"].removeprefix("docker:")} if "docker" in written else set()
+        if len(containers) > 1:
+            self._refuse("`image_id` names several containers", "Use `any_of`, with one for each `infra`.", "resources")
+        images = {region: image for region, image in images.items() if not image.startswith("docker:")}
+        anywhere = images.get("null") or images.get("~")
+        return anywhere or images or None, min(containers, default=None)
+
     def _alternatives(self, choice: Choice, tree: Mapping[str, Any]) -> Iterator[tuple[int, ResourceRequest]]:
         holder = tree.get("infra") or tree.get("cloud")
         infra = self.providers.resolve(choice.infra or choice.cloud or "*", holder, f"clusters.{self.name}.resources")
         keys = {key: getattr(choice, key) for key in MachineKeys.model_fields}
         keys |= {"provider": infra.provider, "job_recovery": choice.job_recovery or choice.spot_recovery}
         keys |= {"region": infra.region or choice.region, "zone": infra.zone or choice.zone}
-        if isinstance(choice.image_id, str) and choice.image_id.startswith("docker:"):
-            keys |= {"image_id": None, "container": choice.image_id.removeprefix("docker:")}
+        keys["image_id"], keys["container"] = self._images(choice.image_id)
         options = choice.accelerators
         for index, accelerators in enumerate(options.options if options else [None]):
             rank = index if options and options.ordered else 0

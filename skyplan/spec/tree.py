@@ -16,6 +16,7 @@ MAX_DEPTH = 64
 MAX_VALUES = 2_000_000
 MAX_ALIASED_VALUES = 500_000
 _NULLS = ("", "~", "null", "Null", "NULL")
+_ODD_SPACES = ("\xa0", "\u2002", "\u2003", "\u2007", "\u202f", "\u3000")
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -66,9 +67,9 @@ def marked(value: Marked, like: object) -> Marked:
     return value
 
 
-def place_of(value: object) -> Place | None:
+def place_of(value: object, *, quoted: bool = True) -> Place | None:
     mark: Mark | None = getattr(value, "mark", None)
-    return mark.place if mark else None
+    return mark and (mark.place if quoted else Place(mark.source.name, mark.line + 1, mark.column + 1))
 
 
 def key_in(mapping: dict[str, Any], name: str) -> str:
@@ -155,6 +156,8 @@ class _Builder:
         if parent and isinstance(parent.container, Map) and parent.key is None:
             if not isinstance(value, Text):
                 raise self._fail("a key must be text", 'Put the value in quotes if it begins with "{" or "[".', mark)
+            if isinstance(value, BareText) and value[:1] in _ODD_SPACES:
+                raise self._fail("a no-break space is used to indent", "Replace it with plain spaces.", mark)
             parent.key = value
             return
         if isinstance(value, BareText) and value in _NULLS:
@@ -199,6 +202,8 @@ def _syntax_problem(error: yaml.YAMLError, source: Source) -> Problem:
 
 def parse(text: str, name: str, problems: list[Problem]) -> list[Any]:
     """The documents that are not empty. Faults that leave the rest readable are added to `problems`."""
+    # Spaces at the end of a line come and go with the editor, and would otherwise change a script.
+    text = "\n".join(line.rstrip(" \t") for line in text.split("\n"))
     builder = _Builder(Source(name, text))
     try:
         for event in yaml.parse(text, Loader=_Loader):
