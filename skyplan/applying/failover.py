@@ -10,13 +10,15 @@ from skyplan_schemas.errors import SkyplanError
 from .intents import create_nodes
 from .machines import Machines, ranks_text
 
+Refusals = list[tuple[Offer, CapacityError]]
+
+
+def _kind(offer: Offer) -> tuple[object, ...]:
+    return offer.provider, offer.instance_type, offer.accelerators, offer.use_spot
+
 
 def _rules_out(error: CapacityError, failed: Offer, other: Offer) -> bool:
-    if (other.provider, other.instance_type, other.use_spot) != (
-        failed.provider,
-        failed.instance_type,
-        failed.use_spot,
-    ):
+    if _kind(other) != _kind(failed):
         return False
     same_region = other.region == failed.region
     same_zone = same_region and other.zone == failed.zone
@@ -24,7 +26,7 @@ def _rules_out(error: CapacityError, failed: Offer, other: Offer) -> bool:
 
 
 def _label(offer: Offer) -> str:
-    return " ".join(filter(None, [offer.infra, offer.instance_type, "spot" * offer.use_spot]))
+    return " ".join(filter(None, [offer.infra, offer.instance_type, offer.accelerators, "spot" * offer.use_spot]))
 
 
 def _attempt(machines: Machines, offer: Offer, ranks: Sequence[int]) -> None:
@@ -33,12 +35,13 @@ def _attempt(machines: Machines, offer: Offer, ranks: Sequence[int]) -> None:
         needs_key = run.providers.traits(offer.provider).needs_key
         key = public_key(key_path(record.request.ssh, run.supplies.folder)) if needs_key else None
         machines.record = record.but(placement=offer, launch={}, public_key=key)
-    if not record.intent:
-        machines.record = machines.record.but(launch=run.call(lambda: machines.provider.resolve(machines.handle)))
-        machines.prepare()
     before = {node.id for node in machines.record.nodes}
-    machines.say(f"creating {ranks_text(ranks)} on {_label(offer)}")
     try:
+        if not record.intent:
+            launch = run.call(lambda: machines.provider.resolve(machines.handle))
+            machines.record = machines.record.but(launch=launch)
+            machines.prepare()
+        machines.say(f"creating {ranks_text(ranks)} on {_label(offer)}")
         create_nodes(machines, ranks)
         machines.wait_for([node for node in machines.record.nodes if node.id not in before], Power.RUNNING, "boot")
     except (CapacityError, InvalidError):
@@ -51,9 +54,19 @@ def _attempt(machines: Machines, offer: Offer, ranks: Sequence[int]) -> None:
     machines.save(placement=placement.but(zone=placement.zone or machines.record.live_nodes[0].zone))
 
 
-def _one_round(machines: Machines, offers: Sequence[Offer], ranks: Sequence[int]) -> list[tuple[Offer, CapacityError]]:
+def _table(refusals: Refusals, offers: Sequence[Offer]) -> str:
+    rows = [("ATTEMPT", "PRICE", "ANSWER")]
+    for offer, error in refusals:
+        skipped = sum(other != offer and _rules_out(error, offer, other) for other in offers[offers.index(offer) :])
+        answer = " ".join(error.message.split()) + f" (rules out {skipped} more in the {error.scope})" * bool(skipped)
+        rows.append((_label(offer), "unknown" if offer.price is None else f"${offer.price:g}/h", answer))
+    widths = [max(len(row[column]) for row in rows) for column in (0, 1)]
+    return "".join(f"\n  {label:{widths[0]}}  {price:{widths[1]}}  {answer}" for label, price, answer in rows)
+
+
+def _one_round(machines: Machines, offers: Sequence[Offer], ranks: Sequence[int]) -> Refusals:
     """The refusals, or nothing once an offer is taken."""
-    refusals: list[tuple[Offer, CapacityError]] = []
+    refusals: Refusals = []
     for offer in offers:
         if any(_rules_out(error, failed, offer) for failed, error in refusals):
             continue
@@ -62,6 +75,11 @@ def _one_round(machines: Machines, offers: Sequence[Offer], ranks: Sequence[int]
         except CapacityError as error:
             machines.say(f"{_label(offer)}: {error.message}")
             refusals.append((offer, error))
+        except InvalidError as error:
+            if not refusals:
+                raise
+            message = f"{_label(offer)}: {error.message}\nBefore that it tried:{_table(refusals, offers)}"
+            raise InvalidError(message, error.hint) from None
         else:
             return []
     return refusals
@@ -70,14 +88,18 @@ def _one_round(machines: Machines, offers: Sequence[Offer], ranks: Sequence[int]
 def acquire(machines: Machines, offers: Sequence[Offer], ranks: Sequence[int]) -> None:
     """Nodes join those that exist. Only a cluster with none may go elsewhere."""
     backoff = pauses(setting("SKYPLAN_CAPACITY_PAUSE", 30), 600)
-    while refusals := _one_round(
-        machines, [machines.record.placement] if machines.record.live_nodes else offers, ranks
-    ):
+    while True:
+        open_to_it = [machines.record.placement] if machines.record.live_nodes else offers
+        if not (refusals := _one_round(machines, open_to_it, ranks)):
+            return
         if not machines.run.retry_until_up:
-            width = max(len(_label(offer)) for offer, _ in refusals)
-            rows = [f"\n  {_label(offer):{width}}  {error.message}" for offer, error in refusals]
-            hint = refusals[-1][1].hint or "Allow more regions or types, or pass --retry-until-up to wait."
-            raise SkyplanError(f"no machines to be had. Tried:{''.join(rows)}", hint)
+            usual = "Pass --retry-until-up to wait" + (
+                ". New nodes must join the others in their zone."
+                if machines.record.live_nodes
+                else ", or allow more regions or types."
+            )
+            hints = dict.fromkeys([*(error.hint for _, error in refusals if error.hint), usual])
+            raise SkyplanError(f"no machines to be had. Tried:{_table(refusals, open_to_it)}", "\n".join(hints))
         pause = next(backoff)
         machines.say(f"no capacity yet; trying again in {pause:.0f}s")
         machines.run.sleep(pause)

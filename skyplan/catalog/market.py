@@ -10,12 +10,13 @@ from skyplan.provider import CredentialsError, LiveOffers, TransientError
 from skyplan.provider.registry import Providers, installed
 from skyplan.provider.retry import patiently
 from skyplan.provider.threads import side_by_side
+from skyplan_schemas.base import listed
 from skyplan_schemas.errors import SkyplanError, did_you_mean
 from skyplan_schemas.fit import infra_allows
 from skyplan_schemas.machines import Offer, Traits
 from skyplan_schemas.plan import Notice
 from skyplan_schemas.quantities import Accelerators
-from skyplan_schemas.request import Desired, ResourceRequest
+from skyplan_schemas.request import Desired, ProviderEntry, ResourceRequest
 
 from .nearest import nothing_fits
 from .search import Search, by_price
@@ -27,6 +28,11 @@ MAX_REGIONS = 5
 _DEPTHS = (3, 60)
 _PATIENCE = 20
 _OFFLINE = "`skyplan plan --offline` prices the spec with no credentials."
+
+
+def regions_of(entry: ProviderEntry) -> list[str]:
+    """From the settings as written, as the provider may have no plugin."""
+    return [str(region) for region in listed(entry.config.get("regions") or [])]
 
 
 class Market:
@@ -121,8 +127,7 @@ class Market:
         return sorted([offer for offer in offers if offer.price is not None] or offers, key=by_price)
 
     def _regions_of(self, name: str) -> list[str]:
-        regions = self._providers.entry(name).config.get("regions") or []
-        return [regions] if isinstance(regions, str) else list(regions)
+        return regions_of(self._providers.entry(name))
 
     def _from(
         self, name: str, wanted: ResourceRequest, patterns: Sequence[str], misses: list[Search], *, alone: bool
@@ -192,10 +197,10 @@ class Market:
     def _in_region(self, search: Search, region: str) -> list[Offer]:
         wanted, shown = search.wanted, 0
         for depth in _DEPTHS:
-            listed = search.offers(region, depth)
-            if len(listed) == shown:
+            cheapest = search.offers(region, depth)
+            if len(cheapest) == shown:
                 break
-            shown, offers = len(listed), self._refined(listed, wanted)
+            shown, offers = len(cheapest), self._refined(cheapest, wanted)
             if wanted.zone and not search.knows_zone(region):
                 # Only the account knows which of the file's zone ids has this name.
                 offers = [offer.but(zone=wanted.zone) for offer in offers] if self._offline else offers

@@ -20,6 +20,7 @@ _CONSTRAINTS = (
     "zone",
     "region",
     "regions",
+    "image_id",
     "use_spot",
     "network_tier",
     "local_disk",
@@ -42,7 +43,7 @@ def _usual(key: str) -> Any:
 def _written(searches: Sequence[Search], keys: Sequence[str]) -> str:
     def text(key: str) -> str:
         value = next(filter(None, (_value(search, key) for search in searches)), 0)
-        if isinstance(value, list):
+        if isinstance(value, list | dict):
             return f"[{', '.join(value)}]"
         return "true" if value is True else f"{value:g}" if isinstance(value, float) else str(value)
 

@@ -65,6 +65,8 @@ class Search:
         wanted, folded = self.wanted, region.lower()
         if self.only_regions and folded not in map(str.lower, self.only_regions):
             return False
+        if isinstance(wanted.image_id, dict) and wanted.image_in(region) is None:
+            return False
         if wanted.region:
             return wanted.region.lower() == folded
         zone = (wanted.zone or "").lower()
@@ -96,16 +98,16 @@ class Search:
             zone=price.zone or self.wanted.zone,
             use_spot=self.wanted.use_spot,
             price=price.hourly,
-            stop_erases="local_disk" in machine["data"],
+            stop_erases=self.wanted.local_disk is not None,
         )
 
     def offers(self, region: str, depth: int) -> list[Offer]:
-        """In each zone the `depth` cheapest of each kind: a later check may rule out Arm, or local disks."""
-        taken: Counter[tuple[str, str, bool]] = Counter()
+        """In each zone the `depth` cheapest of each architecture, as an image may rule one out."""
+        taken: Counter[tuple[str, str]] = Counter()
         found = []
         for price in self.prices(region):
             data = self.index.machines[price.machine]["data"]
-            if taken[kind := (price.zone, data["arch"], "local_disk" in data)] < depth:
+            if taken[kind := (price.zone, data["arch"])] < depth:
                 taken[kind] += 1
                 found.append(self.offer(region, price))
         return found

@@ -1,5 +1,114 @@
 """offers, cost and catalog."""
 
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from skyplan_schemas.errors import SkyplanError
+
+from .common import Common, Format, FormatFlag, command, duration
+
+if TYPE_CHECKING:
+    from skyplan.api.project import Project
+    from skyplan_schemas.request import ResourceRequest
+
 app = typer.Typer()
+catalog = typer.Typer(help="The price catalog.", epilog="Example: skyplan catalog update")
+app.add_typer(catalog, name="catalog")
+
+
+def _filter(*names: str, help: str, metavar: str) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, show_default=False)
+
+
+def _project_if_any(common: Common) -> "Project | None":
+    from skyplan.spec.document import find_spec
+
+    return common.open() if find_spec(common.file) else None
+
+
+def _request(accelerators: str | None, **keys: object) -> "ResourceRequest":
+    from skyplan.spec.diagnostics import check
+    from skyplan_schemas.errors import Problem, ProblemsError
+    from skyplan_schemas.request import ResourceRequest
+    from skyplan_schemas.resources import Choice
+
+    problems: list[Problem] = []
+    if not (choice := check(Choice, {"accelerators": accelerators, **keys}, "", problems)):
+        raise ProblemsError(Problem(p.message, p.hint, path=f"--{p.path.replace('_', '-')}") for p in problems)
+    cards = choice.accelerators.options[0] if choice.accelerators else None
+    return ResourceRequest(**{key: getattr(choice, key) for key in keys}, accelerators=cards)
+
+
+@command(app, example="skyplan offers --accelerators A100:8 --infra aws")
+def offers(
+    common: Common,
+    accelerators: Annotated[
+        str | None, _filter("--accelerators", "--gpus", help="Such as A100, A100:8 or 80GB+.", metavar="GPUS")
+    ] = None,
+    infra: Annotated[str | None, _filter("--infra", help="PROVIDER[/REGION[/ZONE]].", metavar="PLACE")] = None,
+    cpus: Annotated[str | None, _filter("--cpus", help="Such as 4 or 4+.", metavar="N")] = None,
+    memory: Annotated[str | None, _filter("--memory", help="Such as 32, 32+ or 4x.", metavar="GB")] = None,
+    instance_type: Annotated[str | None, _filter("--instance-type", help="Only this type.", metavar="NAME")] = None,
+    max_hourly_cost: Annotated[
+        str | None, _filter("--max-hourly-cost", help="The most that a node may cost.", metavar="USD")
+    ] = None,
+    use_spot: Annotated[bool, typer.Option("--use-spot", help="List spot prices.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="List every machine in every zone.")] = False,
+    format: FormatFlag = Format.TEXT,
+) -> None:
+    """List machines and their prices, cheapest first."""
+    import re
+
+    from skyplan.api.prices import Wish, list_offers
+    from skyplan.render.as_json import dumps
+    from skyplan.render.prices import offer_lines
+    from skyplan.render.terminal import line, show
+
+    keys = {"cpus": cpus, "memory": memory, "instance_type": instance_type, "max_hourly_cost": max_hourly_cost}
+    wish = Wish(_request(accelerators, use_spot=use_spot, **keys), not re.search(r":[\s0-9.]+$", accelerators or ""))
+    found, notices = list_offers(_project_if_any(common), infra, wish)
+    if format == Format.JSON:
+        hidden = {"data", "choice", "disk_price", "stopped_price", "can_stop", "stop_erases"}
+        listed = [offer.model_dump(exclude=hidden) | {"host": offer.data.get("host")} for offer in found]
+        print(dumps({"format_version": 1, "offers": listed, "warnings": [notice.model_dump() for notice in notices]}))
+    else:
+        show(offer_lines(found, everything=everything))
+        show([line(("Warning: ", "bold yellow"), notice.message) for notice in notices], stderr=True)
+
+
+@command(app, example="skyplan cost --since 30d")
+def cost(
+    common: Common,
+    since: Annotated[str | None, _filter("--since", help="Only this far back, such as 30d.", metavar="TIME")] = None,
+    format: FormatFlag = Format.TEXT,
+) -> None:
+    """Estimate what each cluster has spent, terminated ones included."""
+    from skyplan.api.prices import spending
+    from skyplan.render.as_json import dumps
+    from skyplan.render.prices import spending_lines
+    from skyplan.render.terminal import show
+
+    found = spending(common.open(), None if since is None else duration("--since", since))
+    if format == Format.JSON:
+        print(dumps(found.model_dump(mode="json")))
+    else:
+        show(spending_lines(found))
+
+
+@command(catalog, example="skyplan catalog update aws gcp")
+def update(
+    common: Common,
+    providers: Annotated[
+        list[str] | None, typer.Argument(help="Only these providers.", metavar="[PROVIDER]...", show_default=False)
+    ] = None,
+) -> None:
+    """Download the prices again, whatever their age."""
+    from skyplan.api.prices import update_catalog
+    from skyplan.render.terminal import show
+
+    results = update_catalog(_project_if_any(common), providers or ())
+    show(f"{name}: {result}" for name, result in results if isinstance(result, str))
+    if failed := [(name, result) for name, result in results if isinstance(result, SkyplanError)]:
+        causes = "".join(f"\n  {name}: {error.message}" for name, error in failed)
+        raise SkyplanError(f"some prices were not updated:{causes}", failed[0][1].hint)

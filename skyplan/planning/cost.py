@@ -1,10 +1,13 @@
-"""What clusters cost by the hour. An unknown price stays unknown."""
+"""What clusters and volumes cost by the hour. An unknown price stays unknown."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from skyplan_schemas.machines import Offer, Power, Traits
+from skyplan_schemas.plan import Change, Cost, Plan
 from skyplan_schemas.records import ClusterRecord
-from skyplan_schemas.request import ResourceRequest
+from skyplan_schemas.request import ResourceRequest, VolumeRequest
+
+from .inputs import World
 
 HOURS_A_MONTH = 730
 
@@ -27,14 +30,65 @@ def hourly(offer: Offer, nodes: int, running: int) -> float | None:
 
 
 def running_nodes(record: ClusterRecord) -> int:
-    return sum(node.status in (Power.PENDING, Power.RUNNING) for node in record.nodes)
+    return sum(node.status in (Power.PENDING, Power.RUNNING, Power.HALTED) for node in record.nodes)
 
 
 def hourly_now(record: ClusterRecord) -> float | None:
     return hourly(record.placement, len(record.nodes), running_nodes(record))
 
 
+def storage(offer: Offer, nodes: int) -> float | None:
+    """The boot disks, which are billed whether or not their machines run."""
+    if nodes and offer.disk_price is None:
+        return None
+    return round(nodes * (offer.disk_price or 0), 6)
+
+
+def _by_the_hour(rate: float | None, size: int | None) -> float | None:
+    return None if rate is None or size is None else round(rate * size / HOURS_A_MONTH, 6)
+
+
 def disk_price(traits: Traits, wanted: ResourceRequest) -> float | None:
-    """One node's boot disk for an hour."""
-    rate = getattr(traits, "disk_prices", {}).get(wanted.disk_tier or "")
-    return None if rate is None else round(rate * wanted.disk_size / HOURS_A_MONTH, 6)
+    return _by_the_hour(traits.disk_prices.get(wanted.disk_tier or ""), wanted.disk_size)
+
+
+def volume_price(traits: Traits, wanted: VolumeRequest) -> float | None:
+    """A volume that skyplan did not make is not on the project's bill."""
+    return 0 if wanted.existing else _by_the_hour(traits.disk_prices.get(f"volume:{wanted.type or ''}"), wanted.size)
+
+
+def _steady(price: float | None) -> Cost:
+    return Cost(before=price, after=price, at_most=price)
+
+
+def _sum(costs: Iterable[Cost]) -> Cost:
+    listed = list(costs)
+    return Cost(**{key: total(getattr(cost, key) for cost in listed) for key in Cost.model_fields})
+
+
+def _with_storage(change: Change, record: ClusterRecord | None) -> Change:
+    if change.kind == "volume":
+        return change.but(storage_cost=_sum([change.hourly_cost, change.storage_cost]), hourly_cost=Cost())
+    if change.kind != "cluster" or change.placement is None:
+        return change
+    prices = [storage(offer, change.nodes_after) for offer in (change.placement, *change.candidates)]
+    before = storage(record.placement, len(record.nodes)) if record else 0
+    return change.but(storage_cost=Cost(before=before, after=prices[0], at_most=dearest(prices)))
+
+
+def priced(plan: Plan, records: Mapping[str, ClusterRecord], world: World) -> Plan:
+    """Adds the totals, in which what the plan leaves alone counts too."""
+    changes = [_with_storage(change, records.get(change.name)) for change in plan.changes]
+    machines = {("cluster", name): _steady(hourly_now(record)) for name, record in records.items()}
+    disks = {("cluster", name): _steady(storage(r.placement, len(r.nodes))) for name, r in records.items()}
+    disks |= {("volume", volume.name): _steady(volume.price) for volume in world.recorded.volumes.values()}
+    machines |= {(change.kind, change.name): change.hourly_cost for change in changes}
+    disks |= {(change.kind, change.name): change.storage_cost for change in changes}
+    listed = [*machines.items(), *((key, cost) for key, cost in disks.items() if key[0] == "volume")]
+    return plan.but(
+        changes=changes,
+        pending=[_with_storage(change, records.get(change.name)) for change in plan.pending],
+        hourly_cost=_sum(machines.values()),
+        storage_cost=_sum(disks.values()),
+        unpriced=sorted({name for (_, name), cost in listed if None in (cost.before, cost.at_most)}),
+    )

@@ -31,7 +31,8 @@ def _usable(request: ClusterRequest, choice: int, world: World, causes: list[Sky
         if offer.infra in taken and "offers" not in traits.capabilities:
             continue
         offer = offer.but(choice=choice)
-        if (kind := (offer.provider, offer.can_stop, offer.stop_erases)) not in verdicts:
+        kind = offer.site, offer.instance_type, offer.accelerators, offer.can_stop, offer.stop_erases
+        if kind not in verdicts or "offers" in traits.capabilities:
             try:
                 require_support(request, offer, traits)
                 verdicts[kind] = True
@@ -161,6 +162,9 @@ def _fit(request: ClusterRequest, choice: int, record: ClusterRecord, world: Wor
             fit.effects |= {Effect.RETYPE} if offer.instance_type != record.placement.instance_type else set()
         elif not fit.forced or "retype" not in traits.capabilities:
             fit.forced |= reshaped
+    if wanted.disk_size != record.resources.disk_size and fit.offer.disk_price == record.placement.disk_price:
+        price = fit.offer.disk_price
+        fit.offer = fit.offer.but(disk_price=price and round(price * wanted.disk_size / record.resources.disk_size, 6))
     return fit
 
 

@@ -1,13 +1,136 @@
-"""Holds a plan to the spec's `policy`."""
+"""Holds a plan to the spec's `policy`. A breach that the plan does not add to is only a warning."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from skyplan_schemas.plan import Notice, Plan
+from skyplan_schemas.fit import infra_allows
+from skyplan_schemas.machines import Offer
+from skyplan_schemas.plan import Action, Change, Notice, Plan
 from skyplan_schemas.records import ClusterRecord
+from skyplan_schemas.request import ClusterRequest
+from skyplan_schemas.spec import Policy
 
+from . import cost
 from .inputs import World
 
 
+class _Breach(NamedTuple):
+    rule: str
+    figure: str
+    name: str | None = None
+    binding: bool = True
+
+    @property
+    def notice(self) -> Notice:
+        code = f"policy-{self.rule.replace('_', '-')}"
+        return Notice(code=code, name=self.name, message=f"policy.{self.rule}: {self.figure}")
+
+
+def _dollars(amount: float) -> str:
+    return f"${amount:,.2f}/h" if round(amount, 2) == amount else f"${amount:,.6f}".rstrip("0") + "/h"
+
+
+def _raises_spending(change: Change, record: ClusterRecord | None) -> bool:
+    before, most = change.hourly_cost.before, change.hourly_cost.at_most
+    if before is not None and most is not None:
+        return most > before
+    retyped = record and change.placement and change.placement.instance_type != record.placement.instance_type
+    return most != 0 and bool(change.ranks(Action.CREATE, Action.START) or retyped)
+
+
+def _only_saves(change: Change, record: ClusterRecord | None) -> bool:
+    before, most = change.hourly_cost.before, change.hourly_cost.at_most
+    cheaper = before is not None and most is not None and most < before
+    saves = cheaper or bool(change.ranks(Action.TERMINATE, Action.STOP))
+    return saves and not change.ranks(Action.CREATE, Action.START) and not _raises_spending(change, record)
+
+
+def _budget(
+    most: float, plan: Plan, changes: Mapping[str, Change], records: Mapping[str, ClusterRecord]
+) -> Iterator[_Breach]:
+    binding = any(_raises_spending(change, records.get(name)) for name, change in changes.items())
+    after, at_most = plan.hourly_cost.after, plan.hourly_cost.at_most
+    if at_most is None:
+        prices = {name: cost.hourly_now(record) for name, record in records.items()}
+        prices |= {change.name: change.hourly_cost.at_most for change in plan.changes if change.kind != "volume"}
+        names = ", ".join(sorted(name for name, price in prices.items() if price is None)[:10])
+        figure = f"the price of {names} is unknown, so the limit of {_dollars(most)} cannot be checked"
+        yield _Breach("max_hourly_cost", figure, binding=binding)
+    elif at_most > most:
+        figure = f"the project may cost {_dollars(at_most)}, and the limit is {_dollars(most)}"
+        if after is not None and after <= most:
+            figure += (
+                f". Its first choices cost {_dollars(after)}: set `resources.max_hourly_cost` or a narrower `infra`"
+                " to leave the dearer failover candidates out"
+            )
+        yield _Breach("max_hourly_cost", figure, binding=binding)
+
+
+def _size(most: int, changes: Mapping[str, Change], records: Mapping[str, ClusterRecord]) -> Iterator[_Breach]:
+    nodes = {name: len(record.live_nodes) for name, record in records.items()}
+    count = sum((nodes | {name: change.nodes_after for name, change in changes.items()}).values())
+    if count > most:
+        grows = any(change.nodes_after > change.nodes_before for change in changes.values())
+        yield _Breach("max_nodes", f"the project would have {count} nodes, and the limit is {most}", binding=grows)
+
+
+def _outside(patterns: Sequence[str], place: str) -> str:
+    return f"{place} is not within {', '.join(patterns) or 'the empty list'}"
+
+
+def _of_cluster(policy: Policy, request: ClusterRequest, offers: Sequence[Offer]) -> dict[str, str]:
+    """The rules that it breaks on any of the offers, each with the figure."""
+    broken = {}
+    for offer in reversed(offers):
+        resources = request.resources[offer.choice]
+        patterns = policy.allowed_infra
+        if patterns is not None and not infra_allows(patterns, offer.provider, offer.region, offer.zone):
+            broken["allowed_infra"] = _outside(patterns, offer.infra)
+        if policy.require_autostop and not (resources.autostop or request.max_lifetime):
+            broken["require_autostop"] = "it has neither `autostop` nor `max_lifetime`"
+        if missing := [label for label in policy.require_labels if not resources.labels.get(label)]:
+            broken["require_labels"] = f"it lacks the label{'s' * (len(missing) > 1)} {', '.join(missing)}"
+    return broken
+
+
+def _clusters(policy: Policy, changes: Mapping[str, Change], records: Mapping[str, ClusterRecord]) -> Iterator[_Breach]:
+    for name in sorted({*changes, *records}):
+        change, record = changes.get(name), records.get(name)
+        already = _of_cluster(policy, record.request, [record.placement]) if record else {}
+        if change is None:
+            yield from (_Breach(rule, figure, name, binding=False) for rule, figure in already.items())
+        elif change.work.request and change.placement:
+            offers = [change.placement, *change.candidates]
+            for rule, figure in _of_cluster(policy, change.work.request, offers).items():
+                yield _Breach(rule, figure, name, binding=rule not in already or not _only_saves(change, record))
+
+
+def _volumes(patterns: Sequence[str], plan: Plan) -> Iterator[_Breach]:
+    for change in plan.changes:
+        if change.kind == "volume" and change.action == Action.CREATE:
+            place = change.placement or change.work.volume
+            if place and place.provider:
+                parts = place.provider, place.region, place.zone
+                if not infra_allows(patterns, *parts, partly=True):
+                    yield _Breach("allowed_infra", _outside(patterns, "/".join(filter(None, parts))), change.name)
+
+
+def with_policy(plan: Plan, records: Mapping[str, ClusterRecord], world: World) -> Plan:
+    policy = world.desired.policy
+    if policy == Policy():
+        return plan
+    changes = {change.name: change for change in plan.changes if change.kind == "cluster"}
+    breaches = [
+        *(_budget(policy.max_hourly_cost, plan, changes, records) if policy.max_hourly_cost is not None else ()),
+        *(_size(policy.max_nodes, changes, records) if policy.max_nodes is not None else ()),
+        *_clusters(policy, changes, records),
+        *(_volumes(policy.allowed_infra, plan) if policy.allowed_infra is not None else ()),
+    ]
+    return plan.but(
+        violations=[breach.notice for breach in breaches if breach.binding],
+        warnings=[*plan.warnings, *(breach.notice for breach in breaches if not breach.binding)],
+    )
+
+
 def violations(plan: Plan, records: Mapping[str, ClusterRecord], world: World) -> list[Notice]:
-    rules = world.desired.policy.model_dump(exclude_defaults=True)
-    return [Notice(code="not-built", message=f'"policy.{rule}" is not built yet') for rule in rules]
+    return with_policy(plan, records, world).violations

@@ -1,0 +1,49 @@
+"""Keeps a saved plan within the price that it stated, though the catalog may have moved since."""
+
+from contextlib import suppress
+
+from skyplan.catalog.search import Search
+from skyplan.catalog.source import Catalog
+from skyplan.planning import cost
+from skyplan.provider.registry import Providers
+from skyplan_schemas.errors import SkyplanError
+from skyplan_schemas.machines import Offer, Power
+from skyplan_schemas.plan import Action, Change, Plan
+from skyplan_schemas.request import ResourceRequest
+
+
+def _at_todays_price(offer: Offer, catalog: Catalog, providers: Providers) -> Offer:
+    traits = providers.traits(offer.provider)
+    if traits.catalog and "offers" not in traits.capabilities and traits.catalog in catalog.at_hand():
+        wanted = ResourceRequest(**offer.model_dump(include={"instance_type", "accelerators", "zone", "use_spot"}))
+        with suppress(SkyplanError):
+            search = Search(offer.provider, catalog[traits.catalog], wanted)
+            listed = next(search.prices(offer.region), None) if offer.region in search.index.zones else None
+            if listed and listed.hourly and offer.price is not None and listed.hourly > offer.price:
+                return offer.but(price=listed.hourly)
+    return offer
+
+
+def _within(change: Change, catalog: Catalog, providers: Providers) -> Change:
+    most, nodes = change.hourly_cost.at_most, change.nodes_after
+    # Machines that exist keep their recorded price.
+    fresh = change.kind == "cluster" and (change.work.uid is None or change.action == Action.REPLACE)
+    if not fresh or change.placement is None or most is None or change.work.power != Power.RUNNING:
+        return change
+    offers = [_at_todays_price(offer, catalog, providers) for offer in (change.placement, *change.candidates)]
+    prices = [cost.hourly(offer, nodes, nodes) for offer in offers]
+    kept = [offer for offer, price in zip(offers, prices, strict=True) if price is not None and price <= most]
+    if not kept:
+        lowest = min(filter(None, prices), default=None)
+        raise SkyplanError(
+            f'the plan allows "{change.name}" at most ${most:g}/h, and its candidates now cost '
+            + ("an unknown price" if lowest is None else f"${lowest:g}/h or more"),
+            "Nothing was changed. Make a new plan.",
+        )
+    return change.but(placement=kept[0], candidates=kept[1:])
+
+
+def within_stated_prices(plan: Plan, providers: Providers) -> Plan:
+    """Leaves out the candidates that have grown dearer than the plan's ceiling. It downloads nothing."""
+    catalog = Catalog(refresh=False)
+    return plan.but(changes=[_within(change, catalog, providers) for change in plan.changes])
