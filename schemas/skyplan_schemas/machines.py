@@ -128,6 +128,8 @@ class Surroundings(Model):
     ownership: Ownership
     ports: list[Port] | None = None
     """Everything that is open from outside, SSH included. `None` where the provider does not report it."""
+    faults: list[str] = Field(default_factory=list)
+    """What else was changed outside skyplan that `prepare` puts right."""
     notes: dict[str, str] = Field(default_factory=dict)
     """What must outlive the nodes: `parked`, and how the job ended."""
 

@@ -36,6 +36,7 @@ def check_providers(project: Project | None) -> list[Verdict]:
         )
         if listing.gaps:
             raise SkyplanError("\n".join(listing.gaps))
+        provider.diagnose()
         return identity.description or identity.account
 
     with closing(Providers(entries, project.folder if project else Path.cwd())) as providers:

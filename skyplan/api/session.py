@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
+from skyplan.applying.ceiling import within_stated_prices
 from skyplan.applying.events import Event, Listener, Outcome
 from skyplan.applying.machines import usage_of
 from skyplan.applying.observe import Observer, recorded_sites
@@ -158,7 +159,10 @@ class Session:
         check_basis(plan, self.state)
         if not store.durable and any(change.ranks(Action.CREATE, Action.TERMINATE) for change in plan.changes):
             raise SkyplanError("this needs new machines, and you may only read the state", "Ask whoever applies.")
+        made_elsewhere = not (self._observed and self._observed[0] is plan)
         observation = self._look_again(plan)
+        if made_elsewhere:
+            plan = within_stated_prices(plan, self.providers)
         seen = self.absorbed(observation)
         self._refuse_doubles(plan, observation, seen)
         check_changes(plan, seen, self.providers, self.supplies, shared=project.backend is not None)

@@ -98,6 +98,7 @@ class ClusterWork:
             machines.save(unfinished=machines.record.unfinished or change.action.value)
         self._settle(request)
         self._remove(self._nodes(Action.TERMINATE))
+        static_before = machines.record.request.static_ip
         self._adopt_request(request)
         if change.work.parks:
             self._note({PARKED: "stop"})
@@ -109,6 +110,10 @@ class ClusterWork:
             machines.switch(machines.record.live_nodes, change.work.power)
             if not change.work.parks and (machines.record.parked or PARKED in machines.record.notes):
                 self._note({PARKED: None})
+        if new_static_head := request.static_ip and 0 in change.ranks(Action.CREATE):
+            machines.prepare()
+        if new_static_head or ((static_before or request.static_ip) and Effect.PREPARE in change.work.effects):
+            machines.refresh()
         if machines.record.protected != (PROTECTED in machines.record.notes):
             # So that the guard is still there after `state recover`.
             self._note({PROTECTED: "yes" if machines.record.protected else None})

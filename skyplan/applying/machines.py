@@ -182,4 +182,5 @@ def usage_of(record: ClusterRecord) -> Usage:
         running=cost.running_nodes(record),
         nodes=len(record.nodes),
         hourly_cost=cost.hourly_now(record),
+        storage_cost=cost.storage(record.placement, len(record.nodes)),
     )

@@ -148,6 +148,8 @@ def _find_drift(result: Absorbed, before: ClusterRecord, view: View, state: Reco
         if "retag" in traits.capabilities and node.id in view.nodes:
             for key, (expected, found) in _wrong_tags(node, record, state).items():
                 report(f"tags.{key}", expected, found, node.rank, Effect.RETAG)
+    for fault in surroundings.faults if surroundings else ():
+        report("network", "as applied", fault, repair=Effect.PREPARE)
     ports = record.request.open_ports(record.placement.choice)
     if surroundings and surroundings.ports is not None and surroundings.ports != ports:
         report("ports", ports_text(ports), ports_text(surroundings.ports), repair=Effect.PREPARE)

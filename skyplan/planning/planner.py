@@ -4,7 +4,7 @@ from dataclasses import replace
 from graphlib import TopologicalSorter
 
 from skyplan_schemas.errors import Problem, ProblemsError, SkyplanError
-from skyplan_schemas.plan import Action, Basis, Change, Cost, Notice, Plan
+from skyplan_schemas.plan import Action, Basis, Change, Notice, Plan
 from skyplan_schemas.request import ClusterRequest
 
 from . import cost
@@ -12,7 +12,7 @@ from .absorb import Absorbed, absorb
 from .cluster import ClusterPlanner, plan_bookkeeping, plan_termination
 from .inputs import RefusedError, World
 from .order import ordered
-from .policy import violations
+from .policy import with_policy
 from .references import addresses, moves_address
 from .selection import expand, pair, select
 from .strays import untracked
@@ -77,11 +77,11 @@ class _Planner:
                 refresh_only=options.refresh_only,
             ),
         )
-        plan = with_volumes(self._priced(plan), self.records, self.chosen, world, self.problems)
+        plan = cost.priced(with_volumes(plan, self.records, self.chosen, world, self.problems), self.records, world)
         if self.problems:
             raise ProblemsError(self.problems)
         plan = plan.but(changes=ordered(plan.changes, desired, self.records))
-        return plan.but(violations=violations(plan, self.records, world))
+        return with_policy(plan, self.records, world)
 
     def _outputs(self) -> dict[str, str] | None:
         options = self.world.options
@@ -188,15 +188,6 @@ class _Planner:
             self.errors |= {str(index): group.notice for index, group in enumerate(self.strangers)}
         said = {notice.message for notice in self.errors.values()}
         self.warnings = [notice for notice in self.warnings if notice.message not in said or notice.code != "unknown"]
-
-    def _priced(self, plan: Plan) -> Plan:
-        costs = {
-            f"cluster/{name}": Cost(before=(now := cost.hourly_now(record)), after=now, at_most=now)
-            for name, record in self.records.items()
-        } | {change.key: change.hourly_cost for change in plan.changes}
-        totals = {key: cost.total(getattr(item, key) for item in costs.values()) for key in Cost.model_fields}
-        unpriced = [key.partition("/")[2] for key, item in costs.items() if None in (item.before, item.at_most)]
-        return plan.but(hourly_cost=Cost(**totals), unpriced=sorted(unpriced))
 
 
 # What a parked cluster does on waking anyway is not a change that waits.

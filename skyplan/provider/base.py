@@ -141,6 +141,9 @@ class Provider(ABC, Generic[Config]):
         """A quick look at files and variables, with no network, for a spec that names no provider."""
         return False
 
+    def diagnose(self) -> None:
+        """For `skyplan check`: raise ProviderError for what would stop an apply, with the fix. It only reads."""
+
     def default_regions(self) -> list[str]:
         """Where to place a cluster when neither the spec nor a catalog names a region."""
         return self.config.regions or [""]
@@ -166,7 +169,10 @@ class Provider(ABC, Generic[Config]):
         return {}
 
     def prepare(self, cluster: Cluster) -> dict[str, Any]:
-        """Make the cluster's other resources, such as its firewall and key, or bring them into line."""
+        """Make the cluster's other resources, such as its firewall and key, or bring them into line.
+
+        With `static_ip`, it is called again once a new head exists.
+        """
         return {}
 
     def release(self, cluster: Cluster) -> None:
