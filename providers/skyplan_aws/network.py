@@ -1,145 +1,93 @@
-"""A cluster's subnet, security group and key pair."""
+"""The subnets and reservations that say where a cluster can go. Nothing here changes anything."""
 
-import hashlib
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from skyplan.provider import CapacityError, Cluster, InvalidError, Surroundings, TransientError, read_tags
-from skyplan.provider.tags import UID
-from skyplan_schemas.resources import Port, merge_ports
+from skyplan.provider import CapacityError, Cluster, InvalidError
 
-from .config import AwsConfig
-from .session import tag_dict, tag_list, translated, where
+from .config import settings_of
+from .session import Session, listed, where
 
-if TYPE_CHECKING:
-    from mypy_boto3_ec2 import EC2Client
-    from mypy_boto3_ec2.type_defs import FilterTypeDef, IpPermissionTypeDef, SecurityGroupTypeDef, SubnetTypeDef
-
-NOTE = "skyplan-note-"
+Described = Mapping[str, Any]
 
 
-class Rule(NamedTuple):
-    protocol: str
-    first: int | None
-    last: int | None
-    source: str
-    """An address range, a prefix list or a security group."""
+def _subnets(session: Session, region: str) -> list[Described]:
+    ec2, config = session.ec2(region), session.config
+    if config.subnet_ids:
+        found = listed(ec2, "describe_subnets", "Subnets", where("subnet-id", config.subnet_ids))
+        return sorted(found, key=lambda subnet: config.subnet_ids.index(subnet["SubnetId"]))
+    if not config.vpc:
+        return listed(ec2, "describe_subnets", "Subnets", where("default-for-az", ["true"]))
+    vpcs = [config.vpc]
+    if not config.vpc.startswith("vpc-"):
+        vpcs = [vpc["VpcId"] for vpc in listed(ec2, "describe_vpcs", "Vpcs", where("tag:Name", [config.vpc]))]
+    if len(vpcs) > 1:
+        raise InvalidError(f'{len(vpcs)} VPCs in {region} are named "{config.vpc}"', f"Set `vpc` to one of {vpcs}.")
+    found = listed(ec2, "describe_subnets", "Subnets", where("vpc-id", vpcs)) if vpcs else []
+    found = sorted((subnet for subnet in found if subnet.get("CidrBlock")), key=lambda subnet: subnet["SubnetId"])
+    # A public address is of no use in a private subnet, and a machine without one has no way out of a public one.
+    return [s for s in found if s.get("MapPublicIpOnLaunch", False) != config.use_internal_ips] or found
 
 
-def subnets(ec2: "EC2Client", config: AwsConfig) -> list["SubnetTypeDef"]:
-    chosen = where("subnet-id", config.subnet_ids) if config.subnet_ids else where("default-for-az", ["true"])
-    pages = ec2.get_paginator("describe_subnets").paginate(Filters=[chosen])
-    return sorted((subnet for page in pages for subnet in page["Subnets"]), key=lambda s: s["AvailabilityZone"])
+def subnets(session: Session, region: str) -> list[Described]:
+    """In the order of preference within each zone."""
+    return session.once(("subnets", region), lambda: _subnets(session, region))
 
 
-def subnet_in(found: list["SubnetTypeDef"], cluster: Cluster) -> "SubnetTypeDef":
-    if not found:
-        raise InvalidError(f"{cluster.offer.site} has no subnet to use", "Name some in the provider's `subnet_ids`.")
-    for subnet in found:
-        if cluster.offer.zone in (None, subnet["AvailabilityZone"]):
-            return subnet
-    raise CapacityError(f"there is no subnet to use in {cluster.offer.zone}")
-
-
-def groups(ec2: "EC2Client", *filters: "FilterTypeDef") -> list["SecurityGroupTypeDef"]:
-    pages = ec2.get_paginator("describe_security_groups").paginate(Filters=list(filters))
-    return [group for page in pages for group in page["SecurityGroups"]]
-
-
-def groups_of(ec2: "EC2Client", cluster: Cluster) -> list["SecurityGroupTypeDef"]:
-    # The name holds the cluster's uid and cannot be changed, whereas a tag can be taken off.
-    return groups(ec2, where("group-name", [cluster.resource_name]))
-
-
-def _rules(group: Mapping[str, Any]) -> Iterator[Rule]:
-    sources = {
-        "IpRanges": "CidrIp",
-        "Ipv6Ranges": "CidrIpv6",
-        "UserIdGroupPairs": "GroupId",
-        "PrefixListIds": "PrefixListId",
-    }
-    for permission in group.get("IpPermissions", []):
-        protocol = permission["IpProtocol"]
-        first, last = (None, None) if protocol == "-1" else (permission.get("FromPort"), permission.get("ToPort"))
-        for kind, key in sources.items():
-            for source in permission.get(kind, []):
-                yield Rule(protocol, first, last, source[key])
-
-
-def _permission(rule: Rule) -> "IpPermissionTypeDef":
-    permission: IpPermissionTypeDef = {"IpProtocol": rule.protocol}
-    if rule.first is not None and rule.last is not None:
-        permission["FromPort"], permission["ToPort"] = rule.first, rule.last
-    if rule.source.startswith("sg-"):
-        permission["UserIdGroupPairs"] = [{"GroupId": rule.source}]
-    elif rule.source.startswith("pl-"):
-        permission["PrefixListIds"] = [{"PrefixListId": rule.source}]
-    elif ":" in rule.source:
-        permission["Ipv6Ranges"] = [{"CidrIpv6": rule.source}]
+def required_subnets(session: Session, region: str) -> list[Described]:
+    if found := subnets(session, region):
+        return found
+    config = session.config
+    if config.subnet_ids:
+        cause, hint = "none of `subnet_ids` is there", "Check the ids, and name their region in `regions`."
+    elif config.vpc:
+        cause, hint = f'it has no VPC "{config.vpc}" with subnets', "Check `vpc`, and name its region in `regions`."
     else:
-        permission["IpRanges"] = [{"CidrIp": rule.source}]
-    return permission
+        cause = "it has no default VPC"
+        hint = f"Set `subnet_ids` or `vpc` on the provider, or run `aws ec2 create-default-vpc --region {region}`."
+    raise InvalidError(f"AWS {region} has no subnet to use: {cause}", hint)
 
 
-def surroundings_of(group: "SecurityGroupTypeDef") -> Surroundings:
-    ports = []
-    for rule in _rules(group):
-        if "/" in rule.source:
-            # Anything but TCP is shown as every port, which no spec asks for, so it counts as drift.
-            bounds = f"{max(rule.first or 1, 1)}-{max(rule.last or 1, 1)}" if rule.protocol == "tcp" else "1-65535"
-            ports.append(Port(port=bounds, allowed_cidrs=[rule.source]))
-    tags = tag_dict(group)
-    notes = {key.removeprefix(NOTE): value for key, value in tags.items() if key.startswith(NOTE)}
-    return Surroundings(ownership=read_tags(tags)[0], ports=merge_ports(ports), notes=notes)
+def in_zone(subnet: Described, zone: str | None) -> bool:
+    """The catalog has zone ids, whose names differ by account."""
+    return zone in (None, subnet["AvailabilityZone"], subnet.get("AvailabilityZoneId"))
 
 
-def ensure_group(ec2: "EC2Client", cluster: Cluster, vpc_id: str) -> str:
-    group: Mapping[str, Any] | None = next((g for g in groups_of(ec2, cluster) if g["VpcId"] == vpc_id), None)
-    if group is None:
-        with translated("InvalidGroup.Duplicate"):
-            group = ec2.create_security_group(
-                GroupName=cluster.resource_name,
-                Description="Made by skyplan for one cluster",
-                VpcId=vpc_id,
-                TagSpecifications=[{"ResourceType": "security-group", "Tags": tag_list(cluster.tags)}],
-            )
-    if group is None:
-        raise TransientError(f"AWS does not list the security group {cluster.resource_name} yet")
-    group_id: str = group["GroupId"]
-    wanted = {Rule("tcp", *port.bounds, cidr) for port in cluster.open_ports for cidr in port.allowed_cidrs}
-    wanted.add(Rule("-1", None, None, group_id))
-    present = set(_rules(group))
-    # Open before closing, so that a change of ranges never cuts SSH off in between.
-    if missing := sorted(wanted - present, key=str):
-        ec2.authorize_security_group_ingress(GroupId=group_id, IpPermissions=[_permission(r) for r in missing])
-    if extra := sorted(present - wanted, key=str):
-        ec2.revoke_security_group_ingress(GroupId=group_id, IpPermissions=[_permission(r) for r in extra])
-    return group_id
+def subnet_in(session: Session, region: str, zone: str | None, addresses: int = 0) -> Described:
+    here = [subnet for subnet in required_subnets(session, region) if in_zone(subnet, zone)]
+    if not here:
+        raise CapacityError(f"there is no subnet to use in {zone}")
+    return min(here, key=lambda s: (s.get("AvailableIpAddressCount", addresses) < addresses, s["AvailabilityZone"]))
 
 
-def ensure_key(ec2: "EC2Client", cluster: Cluster) -> str | None:
-    if cluster.public_key is None:
+def active_reservations(session: Session, region: str, instance_type: str | None) -> list[Described]:
+    filters = where("state", ["active"]), where("instance-type", [str(instance_type)])
+    return listed(session.ec2(region), "describe_capacity_reservations", "CapacityReservations", *filters)
+
+
+def named(reservations: Sequence[Described], ids: Sequence[str]) -> list[Described]:
+    return [reservation for reservation in reservations if reservation["CapacityReservationId"] in ids]
+
+
+def reservation_for(session: Session, cluster: Cluster, zone: str) -> dict[str, Any] | None:
+    """The provider's are used where they fit. Those that a cluster names itself must."""
+    settings, offer = settings_of(cluster.request), cluster.offer
+    ids = settings.specific_reservations or session.config.reservations
+    if offer.use_spot or not (ids or settings.prioritize_reservations):
         return None
-    name = f"{cluster.resource_name}-{hashlib.sha256(cluster.public_key.encode()).hexdigest()[:8]}"
-    with translated("InvalidKeyPair.Duplicate"):
-        ec2.import_key_pair(
-            KeyName=name,
-            PublicKeyMaterial=cluster.public_key.encode(),
-            TagSpecifications=[{"ResourceType": "key-pair", "Tags": tag_list(cluster.tags)}],
-        )
-    return name
-
-
-def key_ids(ec2: "EC2Client", cluster: Cluster) -> dict[str, str]:
-    found = ec2.describe_key_pairs(Filters=[where(f"tag:{UID}", [cluster.ownership.uid])])["KeyPairs"]
-    return {key["KeyName"]: key["KeyPairId"] for key in found if key["KeyName"].startswith(cluster.resource_name)}
-
-
-def release(ec2: "EC2Client", cluster: Cluster) -> None:
-    for name in {*key_ids(ec2, cluster), cluster.prepared.get("key_name")} - {None}:
-        ec2.delete_key_pair(KeyName=str(name))
-    for group_id in {*(group["GroupId"] for group in groups_of(ec2, cluster)), cluster.prepared.get("group_id")} - {
-        None
-    }:
-        with translated("InvalidGroup.NotFound"):
-            ec2.delete_security_group(GroupId=str(group_id))
+    found = active_reservations(session, offer.region, offer.instance_type)
+    # One that is targeted is meant for somebody in particular.
+    unclaimed = [item for item in found if settings.prioritize_reservations and item["InstanceMatchCriteria"] == "open"]
+    needed = max(cluster.request.num_nodes - len(cluster.nodes), 1)
+    for item in (*named(found, ids), *([] if settings.specific_reservations else unclaimed)):
+        # The machines that a replacement is about to terminate give their places back.
+        room = item["TotalInstanceCount"] if settings.specific_reservations else item["AvailableInstanceCount"]
+        if item["AvailabilityZone"] == zone and room >= needed:
+            return {
+                "id": item["CapacityReservationId"],
+                "block": item.get("ReservationType") == "capacity-block",
+                "placement_group": item.get("PlacementGroupArn", "").rpartition("/")[2],
+            }
+    if settings.specific_reservations:
+        raise CapacityError(f"none of {', '.join(ids)} is active with {needed} x {offer.instance_type} in {zone}")
+    return None

@@ -1,5 +1,5 @@
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -7,7 +7,11 @@ from skyplan.provider import (
     Allocation,
     Batch,
     Cluster,
+    CredentialsError,
+    Disk,
+    Effect,
     GrowsDisks,
+    HasVolumes,
     Identity,
     InvalidError,
     KeepsNotes,
@@ -21,69 +25,53 @@ from skyplan.provider import (
     ResourceRequest,
     Retags,
     Retypes,
-    Shape,
     Stops,
+    StopsItself,
+    Surroundings,
     Traits,
     Transport,
-    batch_tags,
+    Volume,
     connect_over_ssh,
-    read_tags,
 )
 from skyplan.provider.tags import PROJECT, ranks_tag
+from skyplan_schemas.request import ClusterRequest
 
-from . import network
-from .config import AwsConfig
-from .images import resolve_image
-from .session import LOG_IN, Session, tag_dict, tag_list, translated, where
+from . import ebs, firewall, images, instances, network, refusals, roles, ssm
+from .config import AwsConfig, settings_of
+from .errors import LOG_IN, translated
+from .session import Session, listed, listed_by, tag_list, where
+from .surroundings import Belongings
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2 import EC2Client
-    from mypy_boto3_ec2.type_defs import FilterTypeDef, InstanceTypeDef, SubnetTypeDef
 
-_FILTER_VALUES = 200
-
-
-def _node(instance: "InstanceTypeDef") -> Node:
-    tags = tag_dict(instance)
-    ownership, rank = read_tags(tags, instance.get("AmiLaunchIndex", 0))
-    state = instance["State"]["Name"]
-    disks = {disk["DeviceName"]: disk["Ebs"]["VolumeId"] for disk in instance.get("BlockDeviceMappings", [])}
-    return Node(
-        id=instance["InstanceId"],
-        status=Power.TERMINATING if state == "shutting-down" else Power(state),
-        ownership=ownership,
-        rank=rank,
-        ip=instance.get("PublicIpAddress"),
-        internal_ip=instance.get("PrivateIpAddress"),
-        zone=instance["Placement"]["AvailabilityZone"],
-        shape=Shape(instance_type=instance["InstanceType"]),
-        use_spot=instance.get("InstanceLifecycle") == "spot",
-        labels=tags,
-        created_at=instance["LaunchTime"].timestamp(),
-        reason=instance.get("StateReason", {}).get("Message", ""),
-        data={"root_volume": disks.get(instance.get("RootDeviceName", ""))},
-    )
-
-
-def _instances(ec2: "EC2Client", chosen: "FilterTypeDef") -> Iterator[Node]:
-    for page in ec2.get_paginator("describe_instances").paginate(Filters=[chosen]):
-        for reservation in page["Reservations"]:
-            yield from map(_node, reservation["Instances"])
+_METADATA = "http://169.254.169.254"
+_RESOURCES = "region zone instance_type use_spot image_id disk_size disk_tier network_tier local_disk ports labels"
+# List prices in us-east-1, for a GB-month. A tier's IOPS and throughput are priced for the default 256 GB.
+_GP3 = 0.08
+_DISK_PRICES = {
+    tier: _GP3 + ((iops - 3000) * 0.005 + (speed - 125) * 0.04) / 256
+    for tier, (iops, speed) in instances.DISK_TIERS.items()
+}
+_VOLUME_PRICES = {"": _GP3, "gp3": _GP3, "gp2": 0.10, "st1": 0.045, "sc1": 0.015, "standard": 0.05}
 
 
 def _ids(nodes: Sequence[Node]) -> list[str]:
     return [node.id for node in nodes]
 
 
-class AwsProvider(Provider[AwsConfig], Stops, Retypes, GrowsDisks, Retags, KeepsNotes):
+class AwsProvider(Provider[AwsConfig], Stops, Retypes, GrowsDisks, Retags, KeepsNotes, StopsItself, HasVolumes):
     config_model = AwsConfig
     traits = Traits(
         honours=frozenset(
-            {f"resources.{key}" for key in ("region", "zone", "instance_type", "use_spot", "image_id", "disk_size")}
-            | {"resources.ports", "resources.labels", "ssh.allowed_cidrs"}
+            {f"resources.{key}" for key in _RESOURCES.split()}
+            | {"ssh.allowed_cidrs", "static_ip", "volumes", "config.aws"}
         ),
+        # These need the cluster's role.
+        effects={"resources.autostop": Effect.PREPARE, "max_lifetime": Effect.PREPARE},
         idempotent_create=True,
         catalog="aws",
+        disk_prices={"": _GP3, **_DISK_PRICES, **{f"volume:{kind}": price for kind, price in _VOLUME_PRICES.items()}},
         login_hint=LOG_IN,
         tested_against="moto",
     )
@@ -91,105 +79,160 @@ class AwsProvider(Provider[AwsConfig], Stops, Retypes, GrowsDisks, Retags, Keeps
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._session = Session(self.config)
-        self._subnets: dict[str, list[SubnetTypeDef]] = {}
 
     def _ec2(self, cluster: Cluster) -> "EC2Client":
         return self._session.ec2(cluster.offer.region)
 
-    def _subnets_in(self, region: str) -> list["SubnetTypeDef"]:
-        if region not in self._subnets:
-            self._subnets[region] = network.subnets(self._session.ec2(region), self.config)
-        return self._subnets[region]
-
     def has_credentials(self) -> bool:
-        variables = ("AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_SHARED_CREDENTIALS_FILE")
+        variables = ("ACCESS_KEY_ID", "PROFILE", "WEB_IDENTITY_TOKEN_FILE", "SHARED_CREDENTIALS_FILE", "CONFIG_FILE")
+        containers = ("CONTAINER_CREDENTIALS_RELATIVE_URI", "CONTAINER_CREDENTIALS_FULL_URI")
         files = (Path.home() / ".aws" / name for name in ("credentials", "config"))
-        return any(os.environ.get(name) for name in variables) or any(path.exists() for path in files)
+        return any(os.environ.get(f"AWS_{name}") for name in variables + containers) or any(p.exists() for p in files)
+
+    def identity(self) -> Identity:
+        return self._session.identity()
 
     @translated()
-    def identity(self) -> Identity:
-        caller = self._session.client("sts", self._session.home_region).get_caller_identity()
-        return Identity(caller["Account"], caller["Arn"])
+    def diagnose(self) -> None:
+        if self.config.use_ssm:
+            ssm.require_plugin()
+        regions = self.default_regions()
+        if not any(network.subnets(self._session, region) for region in regions):
+            network.required_subnets(self._session, regions[0])
+        if self.config.instance_profile:
+            roles.role_in(self._session, self.config.instance_profile)
 
     def default_regions(self) -> list[str]:
         return self.config.regions or [self._session.home_region]
 
     @translated()
     def all_regions(self) -> list[str]:
-        ec2 = self._session.ec2(self._session.home_region)
-        return self.config.regions or [region["RegionName"] for region in ec2.describe_regions()["Regions"]]
+        def enabled() -> list[str]:
+            reply = self._session.ec2(self._session.home_region).describe_regions()
+            return [region["RegionName"] for region in reply["Regions"]]
+
+        return self.config.regions or self._session.once("regions", enabled)
+
+    def obstacles(self, request: ClusterRequest, offer: Offer) -> Iterable[str]:
+        return refusals.obstacles(self.config, request, offer)
+
+    def _subnets_if_enabled(self, region: str) -> list[network.Described]:
+        try:
+            with translated():
+                return network.required_subnets(self._session, region)
+        except CredentialsError:
+            # A region that is not enabled, or that the organisation forbids, refuses good credentials too.
+            if region in self.default_regions():
+                raise
+            self._session.once("identity", self.identity)
+            return []
 
     @translated()
     def refine(self, offers: list[Offer], resources: ResourceRequest) -> list[Offer]:
-        """One offer for each zone that has a subnet. The catalog has zone ids, whose names differ by account."""
-        refined = []
+        """One offer for each zone that has a subnet, and first those with room in a reservation."""
+        refined: dict[tuple[object, ...], Offer] = {}
         for offer in offers:
-            found = self._subnets_in(offer.region)
-            zones = {s["AvailabilityZone"] for s in found if offer.zone in (None, *_zone_names(s))}
-            # A one-time spot instance cannot be stopped.
-            refined += [offer.but(zone=zone, can_stop=not offer.use_spot) for zone in sorted(zones)]
-        return refined
+            subnets = [s for s in self._subnets_if_enabled(offer.region) if network.in_zone(s, offer.zone)]
+            if subnets and not images.may_boot(self._session, offer, resources):
+                continue
+            for zone in sorted({s["AvailabilityZone"] for s in subnets if network.in_zone(s, resources.zone)}):
+                # A one-time spot instance cannot be stopped.
+                here = offer.but(zone=zone, can_stop=not offer.use_spot)
+                refined.setdefault((offer.region, zone, offer.instance_type), self._with_notes(here, resources))
+        return sorted(refined.values(), key=lambda offer: "reservation" not in offer.data)
+
+    def _with_notes(self, offer: Offer, resources: ResourceRequest) -> Offer:
+        session, place = self._session, (offer.region, offer.instance_type)
+        if resources.local_disk:
+            offer = offer.but(stop_erases=True)
+        if resources.network_tier == "best":
+            kind = images.instance_type(session, *place)
+            every = instances.efa_cards(kind, public=False)
+            used = instances.efa_cards(kind, public=not self.config.use_internal_ips)
+            if not every:
+                offer = offer.but(note=f"{offer.instance_type} has no EFA")
+            elif used != every:
+                note = f"with a public address it gets {len(used)} of {len(every)} EFA interfaces"
+                offer = offer.but(note=f"{note}. `use_internal_ips` gives it all")
+        if self.config.reservations and not offer.use_spot:
+            active = session.once(("reservations", *place), lambda: network.active_reservations(session, *place))
+            for item in network.named(active, self.config.reservations):
+                if item["AvailabilityZone"] == offer.zone and item["AvailableInstanceCount"]:
+                    note = f"{item['CapacityReservationId']} has room for {item['AvailableInstanceCount']}"
+                    data = offer.data | {"reservation": item["CapacityReservationId"]}
+                    return offer.but(note="; ".join(filter(None, [offer.note, note])), data=data)
+        return offer
 
     @translated()
     def list_nodes(self, query: Query) -> Listing:
         ec2 = self._session.ec2(query.region)
         ours = where(f"tag:{PROJECT}", [query.project]) if query.project else where("tag-key", [PROJECT])
-        nodes = {node.id: node for node in _instances(ec2, ours)}
-        missing = [node.id for node in query.known if node.id not in nodes]
-        for first in range(0, len(missing), _FILTER_VALUES):
-            by_id = where("instance-id", missing[first : first + _FILTER_VALUES])
-            nodes |= {node.id: node for node in _instances(ec2, by_id)}
-        groups = [] if query.nodes_only else network.groups(ec2, ours)
-        return Listing(nodes=list(nodes.values()), surroundings=[network.surroundings_of(group) for group in groups])
+        nodes = instances.nodes_where(ec2, ours)
+        found = set(_ids(nodes))
+        nodes += map(instances.node_of, instances.described(ec2, [n.id for n in query.known if n.id not in found]))
+        if query.nodes_only:
+            return Listing(nodes=nodes)
+        return Listing(
+            nodes=self._with_disk_sizes(nodes, query),
+            surroundings=self._surroundings(
+                listed(ec2, "describe_security_groups", "SecurityGroups", ours), nodes, query
+            ),
+            volumes=ebs.list_volumes(self._session, query) if query.with_volumes else [],
+        )
+
+    def _with_disk_sizes(self, nodes: list[Node], query: Query) -> list[Node]:
+        """Only for machines that the state does not know, from which a record may have to be made."""
+        recorded = {node.id for node in query.known if node.data}
+        new = [n for n in nodes if n.id not in recorded and n.status != Power.TERMINATED and n.data["root_volume"]]
+        disks = ebs.described(self._session, query.region, [node.data["root_volume"] for node in new])
+        sizes = {disk["VolumeId"]: disk["Size"] for disk in disks}
+        return [node.but(disk_size=sizes.get(node.data["root_volume"])) for node in nodes]
+
+    def _surroundings(self, groups: list[firewall.Group], nodes: list[Node], query: Query) -> list[Surroundings]:
+        recorded = {node.id: node.ownership.uid for node in query.known}
+        by_cluster: dict[str, list[Node]] = {}
+        for node in nodes:
+            if node.status != Power.TERMINATED and (uid := node.ownership.uid or recorded.get(node.id)):
+                by_cluster.setdefault(uid, []).append(node)
+        untagged = {firewall.PREFIX + uid for uid in by_cluster} - {group["GroupName"] for group in groups}
+        ec2 = self._session.ec2(query.region)
+        groups += listed_by(ec2, "describe_security_groups", "SecurityGroups", "group-name", sorted(untagged))
+        ours = [group for group in groups if group["GroupName"].startswith(firewall.PREFIX)]
+        return [firewall.surroundings_of(group, by_cluster) for group in ours]
+
+    def _network(self, cluster: Cluster) -> dict[str, Any]:
+        if cluster.launch.get("subnet_id"):
+            return {key: cluster.launch[key] for key in ("subnet_id", "vpc_id")}
+        subnet = network.subnet_in(self._session, cluster.offer.region, cluster.offer.zone, cluster.request.num_nodes)
+        return {"subnet_id": subnet["SubnetId"], "vpc_id": subnet["VpcId"], "zone": subnet["AvailabilityZone"]}
 
     @translated()
     def resolve(self, cluster: Cluster) -> dict[str, Any]:
-        if cluster.launch:
-            return cluster.launch
-        subnet = network.subnet_in(self._subnets_in(cluster.offer.region), cluster)
-        return resolve_image(self._session, cluster) | {"subnet_id": subnet["SubnetId"], "vpc_id": subnet["VpcId"]}
+        session, offer = self._session, cluster.offer
+        launch = cluster.launch | self._network(cluster)
+        if "user" not in launch:
+            launch |= images.resolve_image(session, cluster) | {"group_ids": self.config.security_group_ids}
+            if profile := settings_of(cluster.request).instance_profile or self.config.instance_profile:
+                session.once(("profile", profile), lambda: roles.role_in(session, profile))
+                launch["profile"] = profile
+        if cluster.resources.network_tier == "best":
+            kind = images.instance_type(session, offer.region, offer.instance_type)
+            launch["efa_cards"] = instances.efa_cards(kind, public=not self.config.use_internal_ips)
+            launch["close_together"] = "cluster" in kind.get("PlacementGroupInfo", {}).get("SupportedStrategies", ())
+        return launch | {"reservation": network.reservation_for(session, cluster, offer.zone or launch.get("zone", ""))}
 
     @translated()
     def prepare(self, cluster: Cluster) -> dict[str, Any]:
-        ec2 = self._ec2(cluster)
-        group_id = network.ensure_group(ec2, cluster, self.resolve(cluster)["vpc_id"])
-        return {"group_id": group_id, "key_name": network.ensure_key(ec2, cluster)}
+        return Belongings(self._session, cluster).prepare(cluster.launch | self._network(cluster))
 
     @translated()
     def release(self, cluster: Cluster) -> None:
-        network.release(self._ec2(cluster), cluster)
+        Belongings(self._session, cluster).release()
 
     @translated()
     def create(self, cluster: Cluster, batch: Batch) -> Allocation:
-        name = f"{cluster.ownership.project}-{cluster.ownership.cluster}"[:255]
-        tags = tag_list({"Name": name} | cluster.tags | batch_tags(batch))
-        disk = {"VolumeSize": cluster.resources.disk_size, "VolumeType": "gp3", "Encrypted": True}
-        interface = {
-            "DeviceIndex": 0,
-            "SubnetId": batch.launch["subnet_id"],
-            "Groups": [cluster.prepared["group_id"]],
-            "AssociatePublicIpAddress": not self.config.use_internal_ips,
-            "DeleteOnTermination": True,
-        }
-        request: dict[str, Any] = {
-            "ClientToken": batch.token,
-            "ImageId": batch.launch["image_id"],
-            "InstanceType": batch.offer.instance_type,
-            "MinCount": len(batch.ranks),
-            "MaxCount": len(batch.ranks),
-            "NetworkInterfaces": [interface],
-            "BlockDeviceMappings": [
-                {"DeviceName": batch.launch["root_device"], "Ebs": disk | {"DeleteOnTermination": True}}
-            ],
-            "MetadataOptions": {"HttpTokens": "required"},
-            "TagSpecifications": [{"ResourceType": kind, "Tags": tags} for kind in ("instance", "volume")],
-        }
-        if key_name := cluster.prepared.get("key_name"):
-            request["KeyName"] = key_name
-        if batch.offer.use_spot:
-            request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": {"SpotInstanceType": "one-time"}}
-        reply = self._ec2(cluster).run_instances(**request)
-        return Allocation(id=reply["ReservationId"], nodes=[_node(instance) for instance in reply["Instances"]])
+        reply = self._ec2(cluster).run_instances(**instances.run_request(self.config, cluster, batch))
+        return Allocation(id=reply["ReservationId"], nodes=[instances.node_of(item) for item in reply["Instances"]])
 
     @translated()
     def terminate(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
@@ -217,44 +260,86 @@ class AwsProvider(Provider[AwsConfig], Stops, Retypes, GrowsDisks, Retags, Keeps
 
     @translated()
     def grow_disks(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
-        ec2, size = self._ec2(cluster), cluster.resources.disk_size
         if unknown := [node.id for node in nodes if not node.data.get("root_volume")]:
             raise InvalidError(f"{unknown[0]} has no EBS boot disk to grow")
-        for volume in ec2.describe_volumes(VolumeIds=[node.data["root_volume"] for node in nodes])["Volumes"]:
-            if volume["Size"] < size:
-                ec2.modify_volume(VolumeId=volume["VolumeId"], Size=size)
+        disks = [node.data["root_volume"] for node in nodes]
+        ebs.grow(self._session, cluster.offer.region, disks, cluster.resources.disk_size)
 
     @translated()
     def retag(self, cluster: Cluster, nodes: Sequence[Node], remove: Sequence[str]) -> None:
-        ec2 = self._ec2(cluster)
-        resources = [
-            *_ids(nodes),
-            *filter(None, (node.data.get("root_volume") for node in nodes)),
-            *(group["GroupId"] for group in network.groups_of(ec2, cluster)),
-            *network.key_ids(ec2, cluster).values(),
+        ec2, ownership = self._ec2(cluster), cluster.ownership
+        name = instances.name_tag(ownership.project, ownership.cluster)
+        # Before the cluster's own tag changes, since that is how a name that skyplan gave is known.
+        named_by_us = [
+            node.id
+            for node in nodes
+            if node.ownership.cluster not in ("", ownership.cluster)
+            and instances.name_tag(ownership.project, node.ownership.cluster).items() <= (node.labels or {}).items()
         ]
-        if resources:
-            ec2.create_tags(Resources=resources, Tags=tag_list(cluster.tags))
-        if resources and remove:
-            ec2.delete_tags(Resources=resources, Tags=[{"Key": key} for key in remove])
+        if named_by_us:
+            ec2.create_tags(Resources=named_by_us, Tags=tag_list(name))
+        parts = [node.data.get(key) for node in nodes for key in ("root_volume", "interface")]
+        Belongings(self._session, cluster).retag([*_ids(nodes), *filter(None, parts)], remove)
+        recorded = {node.id for node in nodes if node.ownership.token}
         for node in nodes:
-            if not node.ownership.token:
-                ec2.create_tags(Resources=[node.id], Tags=tag_list(ranks_tag("adopted", [node.rank or 0])))
+            if node.id not in recorded:
+                ec2.create_tags(Resources=[node.id], Tags=tag_list(ranks_tag(instances.IMPORTED, [node.rank or 0])))
 
     @translated()
     def write_notes(self, cluster: Cluster, notes: Mapping[str, str | None]) -> None:
         ec2 = self._ec2(cluster)
-        groups = [group["GroupId"] for group in network.groups_of(ec2, cluster)]
-        written = {network.NOTE + key: value for key, value in notes.items() if value is not None}
-        removed = [network.NOTE + key for key, value in notes.items() if value is None]
+        groups = [group["GroupId"] for group in firewall.groups_of(ec2, cluster)]
+        written = {firewall.NOTE + key: value for key, value in notes.items() if value is not None}
+        removed = [firewall.NOTE + key for key, value in notes.items() if value is None]
         if groups and written:
             ec2.create_tags(Resources=groups, Tags=tag_list(written))
         if groups and removed:
             ec2.delete_tags(Resources=groups, Tags=[{"Key": key} for key in removed])
 
+    @translated()
+    def self_stop_program(self, cluster: Cluster) -> str:
+        session, region = self._session, cluster.offer.region
+        prepared = cluster.prepared if "role_arn" in cluster.prepared else self.prepare(cluster)
+        endpoint = self._ec2(cluster).meta.endpoint_url
+        settings = {
+            "agent": f"skyplan/{cluster.ownership.uid}",
+            # An emulator's machines are not in EC2, so it must also play their metadata service.
+            "metadata": endpoint.rstrip("/") if session.emulated(region) else _METADATA,
+            "ec2": endpoint,
+            "sts": session.client("sts", region).meta.endpoint_url,
+            "region": region,
+            "role_arn": prepared.get("role_arn", ""),
+            "group_id": prepared["group_id"],
+            "note": firewall.NOTE,
+            "nodes": _ids(sorted(cluster.nodes, key=lambda node: node.rank or 0)),
+        }
+        return f"{Path(__file__).with_name('on_node.py').read_text()}\n\nSETTINGS.update({settings!r})\n"
+
+    @translated()
+    def create_volume(self, volume: Volume) -> Disk:
+        return ebs.create(self._session, volume)
+
+    @translated()
+    def update_volume(self, volume: Volume) -> None:
+        ebs.update(self._session, volume)
+
+    @translated()
+    def delete_volume(self, volume: Volume) -> None:
+        ebs.delete(self._session, volume)
+
+    @translated()
+    def attach_volume(self, cluster: Cluster, node: Node, volume: Volume) -> list[str]:
+        return ebs.attach(self._session, node, volume)
+
+    @translated()
+    def detach_volume(self, cluster: Cluster, node: Node, volume: Volume) -> None:
+        ebs.detach(self._session, node, volume)
+
     def connect(self, cluster: Cluster, node: Node, login: Login) -> Transport:
-        return connect_over_ssh(self.config, node, login, cluster.launch.get("user", "ubuntu"))
-
-
-def _zone_names(subnet: "SubnetTypeDef") -> tuple[str, str]:
-    return subnet["AvailabilityZone"], subnet.get("AvailabilityZoneId", "")
+        with translated():
+            user = login.user or images.user_of(self._session, cluster)
+        if not self.config.use_ssm:
+            return connect_over_ssh(self.config, node, login, user)
+        command = ssm.proxy_command(self.config, cluster.offer.region, node.id)
+        inside = self.config.model_copy(update={"use_internal_ips": True})
+        return connect_over_ssh(inside, node, login, user, proxy_command=command)

@@ -1,118 +1,154 @@
-"""boto3's clients, and its errors as the engine's."""
+"""boto3's clients, with the provider's credentials."""
 
+import ipaddress
+import os
+import re
+import shlex
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlsplit
 
-from skyplan.provider import (
-    CapacityError,
-    CredentialsError,
-    InvalidError,
-    ProviderError,
-    QuotaError,
-    TransientError,
-    require,
-)
+from skyplan.provider import CredentialsError, Identity, InvalidError
 
 from .config import AwsConfig
+from .errors import LOG_IN, translated
 
 if TYPE_CHECKING:
     import boto3
+    from botocore.loaders import Loader
     from mypy_boto3_ec2 import EC2Client
     from mypy_boto3_ec2.type_defs import FilterTypeDef, TagTypeDef
 
-_THROTTLED = {"RequestLimitExceeded", "Throttling", "ThrottlingException", "TooManyRequestsException"}
-# What was just made, or is still going away, is not yet seen so by every part of EC2.
-_NOT_YET = {
-    "DependencyViolation",
-    "IncorrectInstanceState",
-    "IncorrectState",
-    "InvalidGroup.NotFound",
-    "InvalidInstanceID.NotFound",
-    "InvalidKeyPair.NotFound",
-}
-_NO_CAPACITY = {"InsufficientInstanceCapacity", "InsufficientCapacity", "InsufficientFreeAddressesInSubnet"}
-_NO_CAPACITY |= {"InsufficientHostCapacity", "SpotMaxPriceTooLow", "UnfulfillableCapacity", "Unsupported"}
-_NO_QUOTA = {"VcpuLimitExceeded", "InstanceLimitExceeded", "MaxSpotInstanceCountExceeded", "VolumeLimitExceeded"}
-_NO_ACCESS = {"AuthFailure", "UnauthorizedOperation", "AccessDenied", "AccessDeniedException", "OptInRequired"}
-_NO_ACCESS |= {"ExpiredToken", "InvalidClientTokenId", "RequestExpired", "SignatureDoesNotMatch"}
-LOG_IN = "Run `aws configure` or `aws sso login`, or set the AWS_* variables."
+T = TypeVar("T")
+# Clients may be shared between threads, and neither sessions nor their loader may.
+_MAKING = threading.RLock()
 
 
-def _typed(code: str, message: str, http_status: int) -> ProviderError:
-    text = f"AWS: {message} ({code})"
-    if code in _NO_CAPACITY:
-        return CapacityError(text)
-    if code in _NO_QUOTA:
-        return QuotaError(text, "Ask for more in the Service Quotas console.")
-    if code in _THROTTLED or code in _NOT_YET or http_status == 429:
-        return TransientError(text, refused=True)
-    if code in _NO_ACCESS:
-        return CredentialsError(text, LOG_IN)
-    return TransientError(text) if http_status >= 500 else InvalidError(text)
+@cache
+def _loader() -> "Loader":
+    """One for the process, since it keeps EC2's model, which is slow to parse."""
+    from botocore.loaders import create_loader
+
+    return create_loader(os.environ.get("AWS_DATA_PATH"))
 
 
-@contextmanager
-def translated(*harmless: str) -> Iterator[None]:
-    """`harmless` are the codes that mean that the wanted state is already there."""
-    require("boto3", "aws")
-    from botocore import exceptions, parsers
+def _new_session(profile: str | None, credentials: Any = None) -> "boto3.Session":
+    import boto3
+    import botocore.session
+    from botocore.credentials import CredentialResolver
 
-    try:
-        yield
-    except exceptions.ClientError as error:
-        details = error.response.get("Error", {})
-        if (code := details.get("Code", "")) not in harmless:
-            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 400)
-            raise _typed(code, details.get("Message", ""), status) from None
-    except (exceptions.EndpointConnectionError, exceptions.ConnectTimeoutError) as error:
-        raise TransientError(f"AWS: {error}", refused=True) from None
-    except (exceptions.ConnectionError, exceptions.HTTPClientError, parsers.ResponseParserError) as error:
-        raise TransientError(f"AWS: {error}") from None
-    except (exceptions.ParamValidationError, exceptions.InvalidRegionError) as error:
-        raise InvalidError(f"AWS: {error}") from None
-    except exceptions.BotoCoreError as error:
-        raise CredentialsError(f"AWS: {error}", LOG_IN) from None
+    core = botocore.session.get_session()
+    core.register_component("data_loader", _loader())
+    if credentials:
+        core.register_component("credential_provider", CredentialResolver([credentials]))
+    session = boto3.Session(botocore_session=core, profile_name=profile)
+    paths = _loader().search_paths
+    paths[:] = dict.fromkeys(paths)
+    return session
 
 
 class Session:
     def __init__(self, config: AwsConfig) -> None:
-        self._config = config
-        self._session: boto3.Session | None = None
-        self._clients: dict[tuple[str, str], Any] = {}
-        # Clients may be shared between threads, and sessions may not.
-        self._mutex = threading.RLock()
+        self.config = config
+        self._known: dict[Hashable, Any] = {}
+        self._turns: defaultdict[Hashable, threading.Lock] = defaultdict(threading.Lock)
 
-    def _boto(self) -> "boto3.Session":
-        with self._mutex, translated():
-            import boto3
+    def once(self, key: Hashable, look_up: Callable[[], T]) -> T:
+        """For what does not change within a run. Clusters that ask together share one request."""
+        with self._turns[key]:
+            if key not in self._known:
+                self._known[key] = look_up()
+        found: T = self._known[key]
+        return found
 
-            self._session = self._session or boto3.Session(profile_name=self._config.profile)
-        return self._session
+    def _source(self) -> "boto3.Session":
+        def make() -> "boto3.Session":
+            with _MAKING, translated():
+                return _new_session(self.config.profile)
+
+        return self.once("source", make)
+
+    def _assumed(self) -> "boto3.Session":
+        from botocore.credentials import CredentialProvider, DeferredRefreshableCredentials
+
+        sts = self._client(self._source(), "sts", self.home_region)
+        who = re.sub(r"[^A-Za-z0-9_.@-]", "", os.environ.get("USER", ""))
+        request = {"RoleArn": self.config.role_arn, "RoleSessionName": f"skyplan-{who}"[:64].rstrip("-")}
+        request |= {"ExternalId": self.config.external_id} if self.config.external_id else {}
+
+        def assume() -> dict[str, str]:
+            given = sts.assume_role(**request)["Credentials"]
+            return {
+                "access_key": given["AccessKeyId"],
+                "secret_key": given["SecretAccessKey"],
+                "token": given["SessionToken"],
+                "expiry_time": given["Expiration"].isoformat(),
+            }
+
+        class Role(CredentialProvider):
+            METHOD = "skyplan-role"
+
+            def load(self) -> Any:
+                return DeferredRefreshableCredentials(assume, "assume-role")
+
+        with _MAKING, translated():
+            return _new_session(self.config.profile, Role())
 
     @property
     def home_region(self) -> str:
-        return next(iter(self._config.regions), None) or self._boto().region_name or "us-east-1"
+        return next(iter(self.config.regions), None) or self._source().region_name or "us-east-1"
 
-    def client(self, service: Any, region: str) -> Any:
-        with self._mutex, translated():
+    def _client(self, session: "boto3.Session", service: Any, region: str) -> Any:
+        with _MAKING, translated():
             from botocore.config import Config
 
-            if (service, region) not in self._clients:
-                # The engine retries, because only it knows whether a create may be sent again.
-                options = Config(retries={"total_max_attempts": 1}, connect_timeout=10, max_pool_connections=32)
-                try:
-                    self._clients[service, region] = self._boto().client(
-                        service, region_name=region, endpoint_url=self._config.endpoint_url, config=options
-                    )
-                except ValueError as error:
-                    raise InvalidError(f"AWS: {error}", "Check `endpoint_url` and the region.") from None
-        return self._clients[service, region]
+            # The engine retries, because only it knows whether a create may be sent again.
+            options = Config(retries={"total_max_attempts": 1}, connect_timeout=10, max_pool_connections=32)
+            try:
+                return session.client(
+                    service, region_name=region, endpoint_url=self.config.endpoint_url, config=options
+                )
+            except ValueError as error:
+                raise InvalidError(f"AWS: {error}", "Check `endpoint_url` and the region.") from None
+
+    def client(self, service: str, region: str | None = None) -> Any:
+        def make() -> Any:
+            session = self.once("assumed", self._assumed) if self.config.role_arn else self._source()
+            return self._client(session, service, region or self.home_region)
+
+        return self.once((service, region), make)
 
     def ec2(self, region: str) -> "EC2Client":
         client: EC2Client = self.client("ec2", region)
         return client
+
+    def emulated(self, region: str) -> bool:
+        """Whether EC2 is a program on this machine, such as moto."""
+        host = urlsplit(self.ec2(region).meta.endpoint_url).hostname or ""
+        try:
+            return ipaddress.ip_address(host).is_loopback
+        except ValueError:
+            return host == "localhost"
+
+    def identity(self) -> Identity:
+        try:
+            with translated():
+                caller = self.client("sts").get_caller_identity()
+        except CredentialsError as error:
+            raise CredentialsError(error.message, self._way_in(error)) from None
+        return Identity(caller["Account"], caller["Arn"])
+
+    def _way_in(self, error: CredentialsError) -> str:
+        if error.hint != LOG_IN:
+            return "Let these credentials call sts:AssumeRole on the role, and name them in its trust policy."
+        profile = self.config.profile or os.environ.get("AWS_PROFILE")
+        flag = f" --profile {shlex.quote(profile)}" if profile else ""
+        if re.search(r"\bsso\b|retrieving token", error.message, re.IGNORECASE):
+            return f"Run `aws sso login{flag}`."
+        return f"Run `aws configure{flag}`, or `aws configure sso{flag}`." if profile else LOG_IN
 
 
 def tag_list(tags: Mapping[str, str]) -> list["TagTypeDef"]:
@@ -123,5 +159,20 @@ def tag_dict(resource: Mapping[str, Any]) -> dict[str, str]:
     return {tag["Key"]: tag["Value"] for tag in resource.get("Tags", [])}
 
 
+def tagged(tags: Mapping[str, str], *kinds: Any) -> list[Any]:
+    return [{"ResourceType": kind, "Tags": tag_list(tags)} for kind in kinds]
+
+
 def where(name: str, values: Sequence[str]) -> "FilterTypeDef":
     return {"Name": name, "Values": list(values)}
+
+
+def listed(client: Any, method: str, key: str, *filters: "FilterTypeDef") -> list[Any]:
+    """Every page. A filter, unlike a list of ids, is not refused for one that is gone."""
+    return [item for page in client.get_paginator(method).paginate(Filters=list(filters)) for item in page[key]]
+
+
+def listed_by(client: Any, method: str, key: str, name: str, values: Sequence[str]) -> list[Any]:
+    most = 200
+    chunks = (values[first : first + most] for first in range(0, len(values), most))
+    return [item for chunk in chunks for item in listed(client, method, key, where(name, chunk))]

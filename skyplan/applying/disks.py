@@ -1,5 +1,94 @@
 """Volumes and grown disks, on the node."""
 
-from .machines import StepRunner
+import ipaddress
+from collections.abc import Sequence
 
-RUNNERS: dict[str, StepRunner] = {}
+from skyplan.nodes.link import Link, node_script
+from skyplan.planning.features.disks import MOUNT_STEP
+from skyplan.planning.steps import OWN, Step
+from skyplan.provider.retry import setting
+from skyplan.provider.threads import side_by_side
+from skyplan.provider.transport import shell_file
+from skyplan_schemas.errors import SkyplanError
+from skyplan_schemas.records import NodeRecord, VolumeRecord
+
+from .machines import Machines, StepRunner
+from .volume_work import VolumeWork
+
+_MARKER = OWN + MOUNT_STEP
+
+
+def _on_node(link: Link, what: str, *args: str) -> str:
+    script = node_script() + shell_file(__file__, "disks.sh")
+    patience = str(int(setting("SKYPLAN_RETRY_TIMEOUT", 120)))
+    return link.host.run(script, [patience, *args]).check(what).strip()
+
+
+def _bytes(gigabytes: int | None) -> str:
+    """The least that a disk of that size has, whichever kind of gigabyte its provider sells."""
+    return str((gigabytes or 0) * 10**9)
+
+
+def attach(machines: Machines, node: NodeRecord, volume: VolumeWork) -> list[str]:
+    return machines.run.call(lambda: volume.provider.attach_volume(machines.handle, node, volume.handle))
+
+
+def mount_volumes(machines: Machines, link: Link, step: Step) -> str:
+    records = {record.name: record for record in machines.run.store.read().volumes.values()}
+    mounts = {path: str(name) for path, name in sorted(machines.record.request.volumes.items())}
+    node = machines.record.node(link.rank)
+    assert node
+    if unknown := sorted(set(mounts.values()) - records.keys()):
+        raise SkyplanError(f'the volume "{unknown[0]}" is not in the state', "Apply it first.")
+    kept = [word for path, name in mounts.items() for word in (records[name].uid, path)]
+    _on_node(link, "unmount a volume", "keep-only", *kept)
+    said = []
+    for path, name in mounts.items():
+        volume = VolumeWork(machines.run, records[name])
+        record = volume.record
+        if devices := attach(machines, node, volume):
+            leave = "foreign" if record.request.existing else "used" if record.formatted else "new"
+            said.append(_on_node(link, f'mount the volume "{name}"', "mount", record.uid, path, leave, *devices))
+            volume.save(formatted=True)
+    _on_node(link, "mark the volumes as mounted", "mark", _MARKER, step.digest or "")
+    return "; ".join(said)
+
+
+def forget_mounts(machines: Machines, link: Link) -> None:
+    """So that the step runs again, now or after a crash."""
+    if head := machines.record.node(0):
+        machines.save(head.but(markers=head.markers | {_MARKER: ""}))
+    _on_node(link, "mark the volumes as unmounted", "mark", _MARKER, "")
+
+
+def unmount(link: Link, record: VolumeRecord) -> None:
+    _on_node(link, f'unmount the volume "{record.name}"', "unmount", record.uid, _MARKER)
+
+
+def grow_volume(link: Link, record: VolumeRecord) -> None:
+    size = _bytes(record.disk.size if record.disk else None)
+    _on_node(link, f'grow the file system of "{record.name}"', "grow", record.uid, size)
+
+
+def _is_this_machine(node: NodeRecord | None) -> bool:
+    try:
+        return node is not None and ipaddress.ip_address(node.internal_ip or "").is_loopback
+    except ValueError:
+        return False
+
+
+def grow_boot_disks(machines: Machines, links: Sequence[Link]) -> None:
+    """The disks have grown already, and the next boot finishes the job, so a failure here is only reported."""
+    size = _bytes(machines.record.resources.disk_size)
+
+    def grow(link: Link) -> str:
+        if _is_this_machine(machines.record.node(link.rank)):
+            raise SkyplanError("its address is this machine's own, whose partitions skyplan leaves alone")
+        return _on_node(link, "grow the file system", "grow-root", size)
+
+    for link, result in zip(links, side_by_side(grow, links), strict=True):
+        if isinstance(result, SkyplanError):
+            machines.say(f"node {link.rank}: {result.message}. The file system grows at its next boot")
+
+
+RUNNERS: dict[str, StepRunner] = {_MARKER: mount_volumes}

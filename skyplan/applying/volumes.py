@@ -1,24 +1,116 @@
-"""The points in a cluster's change at which its volumes matter. The planner refuses volumes for now."""
+"""Volumes during an apply: their own changes, and the points in a cluster's change at which they matter."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 
-from skyplan_schemas.plan import Change
-from skyplan_schemas.records import NodeRecord
+from skyplan.planning.features.disks import GROW_ON
+from skyplan.planning.volume_places import volume_names
+from skyplan.provider import Effect, Power
+from skyplan_schemas.plan import Action, Change
+from skyplan_schemas.records import NodeRecord, VolumeRecord
+from skyplan_state.store import new_id
 
+from . import disks
 from .links import Links
 from .machines import Machines
-from .run import Applier
+from .run import Applier, Run
+from .volume_work import VolumeWork
 
-APPLIERS: dict[str, Applier] = {}
+
+def _new_volume(run: Run, change: Change) -> VolumeWork:
+    assert change.work.volume and change.placement
+    record = VolumeRecord(
+        uid=new_id(),
+        name=change.name,
+        request=change.work.volume,
+        provider=change.placement.provider,
+        region=change.placement.region,
+        zone=change.placement.zone,
+        token=new_id(),
+        protected=bool(change.work.volume.prevent_destroy),
+        price=change.hourly_cost.after,
+    )
+    work = VolumeWork(run, record)
+    if lost := run.store.read().volumes.get(change.work.uid or ""):
+        VolumeWork(run, lost).until("be gone", lambda disk: disk is None)
+        run.store.forget_volume(lost.uid)
+    work.refuse_double()
+    return work
+
+
+def apply_volume(run: Run, change: Change) -> None:
+    wanted, data = change.work.volume, change.work.data
+    work = (
+        _new_volume(run, change)
+        if data.get("anew")
+        else VolumeWork(run, run.store.read().volumes[change.work.uid or ""])
+    )
+    if wanted is None:
+        work.delete()
+        return
+    if work.record.disk is None:
+        work.create()
+    if change.action == Action.UPDATE or wanted != work.record.request:
+        work.update(wanted)
+    if record := run.store.cluster(data.get("grow_on", "")):
+        machines = Machines(run, record)
+        with closing(Links(machines)) as links:
+            disks.grow_volume(links[0], work.record)
+    protected = work.record.protected if wanted.prevent_destroy is None else wanted.prevent_destroy
+    work.save(request=wanted, protected=protected, doomed=False, price=change.hourly_cost.after)
+
+
+APPLIERS: dict[str, Applier] = {"volume": apply_volume}
+
+
+def _volumes_here(machines: Machines) -> Iterator[VolumeWork]:
+    for record in machines.run.store.read().volumes.values() if machines.traits.own_machines else ():
+        if record.site == machines.record.placement.site and record.disk:
+            yield VolumeWork(machines.run, record)
+
+
+def _note_attached(volume: VolumeWork, node_ids: list[str]) -> None:
+    assert volume.record.disk
+    volume.save(disk=volume.record.disk.but(attached_to=node_ids))
 
 
 def before_terminate(machines: Machines, nodes: Sequence[NodeRecord], links: Links) -> None:
-    """These nodes are about to go."""
+    """A machine lets go of its volumes as it shuts down, so a node that does not answer can still be terminated."""
+    going = {node.id for node in nodes}
+    for volume in _volumes_here(machines):
+        assert volume.record.disk
+        if going.intersection(volume.record.disk.attached_to):
+            _note_attached(volume, [node for node in volume.record.disk.attached_to if node not in going])
+
+
+def _detach(machines: Machines, head: NodeRecord, volume: VolumeWork, links: Links) -> None:
+    machines.say(f'detaching the volume "{volume.record.name}"')
+    if head.status == Power.RUNNING:
+        disks.unmount(links[0], volume.record)
+    machines.run.call(lambda: volume.provider.detach_volume(machines.handle, head, volume.handle))
+    disk = volume.until("be detached", lambda disk: not disk or head.id not in disk.attached_to)
+    _note_attached(volume, disk.attached_to if disk else [])
 
 
 def before_power(machines: Machines, change: Change, links: Links) -> None:
-    """Every node exists, and is about to be started or stopped as the plan says."""
+    """Every node exists, and is about to be started or stopped. Volumes come and go here, so that a boot finds them."""
+    if Effect.ATTACH not in change.work.effects or (head := machines.record.node(0)) is None:
+        return
+    wanted = volume_names(machines.record.request)
+    for volume in _volumes_here(machines):
+        if volume.record.name in change.work.data.get("detach", ()):
+            _detach(machines, head, volume, links)
+    for volume in _volumes_here(machines):
+        if volume.record.name in wanted:
+            machines.say(f'attaching the volume "{volume.record.name}"')
+            disks.attach(machines, head, volume)
+            volume.until("be attached", lambda disk: disk and head.id in disk.attached_to)
+            _note_attached(volume, [head.id])
 
 
 def after_power(machines: Machines, change: Change, links: Links) -> None:
     """Every node is running or stopped, and setup is yet to come."""
+    if change.work.data.get("remount") and change.work.power == Power.RUNNING:
+        disks.forget_mounts(machines, links[0])
+    if ranks := change.work.data.get(GROW_ON):
+        disks.grow_boot_disks(machines, [links[rank] for rank in ranks])

@@ -1,16 +1,305 @@
-"""Plans the project's volumes."""
+"""Fits the project's volumes into a plan that already has its clusters."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from graphlib import CycleError, TopologicalSorter
 
-from skyplan_schemas.errors import Problem
-from skyplan_schemas.plan import Plan
+from skyplan_schemas.errors import Problem, SkyplanError
+from skyplan_schemas.machines import Effect, Offer, Power
+from skyplan_schemas.plan import Action, Change, Cost, Drift, Notice, Plan, StageRun, Work
 from skyplan_schemas.records import ClusterRecord
+from skyplan_schemas.request import ClusterRequest, ResourceRequest, VolumeRequest
 
-from .inputs import World
+from . import cost
+from .cluster import expected_nodes
+from .features.disks import MOUNT_STEP, with_boot_disk_growth
+from .inputs import RefusedError, World
+from .order import ordered
+from .volume_changes import SeenVolume, plan_creation, plan_deletion, plan_update, see, stranger_named
+from .volume_places import Spot, known_spot, spot_of, volume_names
+
+
+def _with_work(change: Change, **changes: object) -> Change:
+    return change.but(work=change.work.but(**changes))
+
+
+def _after(change: Change, *others: Change | None) -> Change:
+    return _with_work(change, after=sorted({*change.work.after, *(other.key for other in others if other)}))
+
+
+class _VolumePlanner:
+    def __init__(self, plan: Plan, records: Mapping[str, ClusterRecord], world: World, problems: list[Problem]) -> None:
+        self.plan, self.records, self.world, self.problems = plan, records, world, problems
+        self.seen = {record.name: see(record, world) for record in world.recorded.volumes.values()}
+        self.clusters = {change.name: change for change in plan.changes if change.kind == "cluster"}
+        self.volumes: dict[str, Change] = {}
+        self.spots = {name: seen.spot for name, seen in self.seen.items()}
+        self.refused: set[str] = set()
+        self.pending, self.errors, self.warnings = list(plan.pending), list(plan.errors), list(plan.warnings)
+        self.drift = [*plan.drift, *(item for seen in self.seen.values() for item in seen.drift)]
+
+    @contextmanager
+    def about(self, name: str, *, volume: bool) -> Iterator[None]:
+        try:
+            yield
+        except SkyplanError as error:
+            if volume:
+                self.refused.add(name)
+                self.problems.append(Problem(f'the volume "{name}": {error.message}', error.hint))
+            else:
+                self.problems.append(
+                    Problem(f'"{name}": {error.message}', error.hint, self.world.desired.places.get(name))
+                )
+
+    def request_after(self, cluster: str) -> ClusterRequest | None:
+        return self.clusters[cluster].work.request if cluster in self.clusters else self.records[cluster].request
+
+    def placement_after(self, cluster: str) -> Offer:
+        change = self.clusters.get(cluster)
+        return change.placement if change and change.placement else self.records[cluster].placement
+
+    def users_before(self, name: str) -> list[str]:
+        return sorted(cluster for cluster, record in self.records.items() if name in volume_names(record.request))
+
+    def users_after(self, name: str) -> list[str]:
+        """Those that already have machines come first."""
+        clusters = dict.fromkeys([*sorted(self.records), *self.clusters])
+        return [cluster for cluster in clusters if name in volume_names(self.request_after(cluster))]
+
+    def plan_volume(self, name: str) -> None:
+        world, seen = self.world, self.seen.get(name)
+        wanted = world.desired.volumes.get(name)
+        change: Change | None
+        if wanted is None or world.options.destroy:
+            change = self._deletion(seen, wanted) if seen else None
+        elif seen is None or (seen.lost and not seen.record.request.existing):
+            self.spots[name] = self._place(name, wanted)
+            change = plan_creation(name, wanted, self.spots[name], seen, world)
+        else:
+            change = plan_update(wanted, seen, world)
+        if change is None:
+            return
+        if obstacle := (seen and seen.unknown) or self._obstacle(change):
+            self.errors.append(Notice(code="unknown" if seen else "foreign-volume", name=name, message=obstacle))
+            self.pending.append(change.but(reasons=[obstacle]))
+        else:
+            self.volumes[name] = self._with_growth(change, seen)
+
+    def _obstacle(self, change: Change) -> str | None:
+        assert change.placement
+        site, observation = change.placement.site, self.world.observation
+        if site in observation.silent:
+            return f"{site} did not answer: {observation.silent[site]}"
+        if change.work.data.get("anew") and change.work.volume and not change.work.volume.existing:
+            disks = observation.views[site].listing.volumes if site in observation.views else []
+            return stranger_named(change.name, disks, self.world.recorded)
+        return None
+
+    def _place(self, name: str, wanted: VolumeRequest) -> Spot:
+        """What the spec leaves open follows the first cluster that mounts it."""
+        spot = spot_of(wanted)
+        for cluster in self.users_after(name):
+            others = [self.spots[other] for other in sorted(volume_names(self.request_after(cluster)) & {*self.spots})]
+            change = self.clusters.get(cluster)
+            for offer in (self.placement_after(cluster), *(change.candidates if change else ())):
+                if all(spot_of(offer).agrees_with(other) for other in (spot, *others)):
+                    return spot_of(offer).filled_from(spot)
+        able = [key for key in self.world.desired.declared if "volumes" in self.world.traits(key).capabilities]
+        spot = spot.filled_from(Spot(able[0] if len(able) == 1 else None))
+        if spot.provider and (spot.region or "volumes" not in self.world.traits(spot.provider).capabilities):
+            return spot
+        regions = self._regions(spot.provider) if spot.provider else set()
+        if len(regions) != 1:
+            raise RefusedError("nothing says where it goes", "Set `infra: PROVIDER/REGION`, or mount it in a cluster.")
+        return spot._replace(region=regions.pop() or None)
+
+    def _regions(self, provider: str) -> set[str]:
+        entry = self.world.desired.providers.get(provider)
+        if entry and (listed := entry.config.get("regions")):
+            return {listed} if isinstance(listed, str) else set(listed)
+        try:
+            return {offer.region for offer in self.world.offers(ResourceRequest(provider=provider))}
+        except SkyplanError:
+            return set()
+
+    def _deletion(self, seen: SeenVolume, wanted: VolumeRequest | None) -> Change | None:
+        name = seen.record.name
+        change = plan_deletion(seen, wanted)
+        if users := self.users_after(name):
+            if any(notice.name in users for notice in self.errors):
+                self.pending.append(change.but(reasons=[f'it waits for "{users[0]}"']))
+                return None
+            raise RefusedError(
+                f'it cannot be deleted while "{users[0]}" mounts it',
+                "Take it out of that cluster's `volumes` in the same apply. A parked cluster must be started first.",
+            )
+        holders = {node.id: cluster for cluster, record in self.records.items() for node in record.nodes}
+        attached = seen.disk.attached_to if seen.disk and seen.observed else []
+        gone = {node.id for record in self.world.recorded.clusters.values() for node in record.nodes}
+        if change.destructive and (others := [node for node in attached if node not in gone | holders.keys()]):
+            raise RefusedError(f"it cannot be deleted while it is attached to {others[0]}", "Detach it there first.")
+        earlier = {*self.users_before(name), *(holders[node] for node in attached if node in holders)}
+        return _after(change, *map(self.clusters.get, earlier))
+
+    def _with_growth(self, change: Change, seen: SeenVolume | None) -> Change:
+        if not (seen and change.work.data.get("resized") and self.world.traits(seen.record.provider).own_machines):
+            return change
+        for cluster in self.users_before(change.name):
+            head = self.records[cluster].node(0)
+            later = self.clusters.get(cluster)
+            leaves = later and 0 in later.ranks(Action.TERMINATE, Action.STOP)
+            if head and head.status == Power.RUNNING and not leaves and cluster in self.users_after(change.name):
+                change = _with_work(change, data=change.work.data | {"grow_on": self.records[cluster].uid})
+                return change.but(reasons=[*change.reasons, f'its file system grows at once, on "{cluster}"'])
+        return change.but(reasons=[*change.reasons, "its file system grows when it is next mounted"])
+
+    def plan_mounts(self, cluster: str) -> None:
+        request, record = self.request_after(cluster), self.records.get(cluster)
+        if request is None:
+            return
+        names = sorted(volume_names(request))
+        if self.refused.intersection(names):
+            return
+        if cluster in self.clusters:
+            self._keep_beside(cluster, names)
+        if self.world.traits(self.placement_after(cluster).provider).own_machines:
+            self._attach(cluster, names, record)
+        elif (change := self.clusters.get(cluster)) and change.ranks(Action.CREATE):
+            for name in names:
+                self._require(name)
+        if change := self.clusters.get(cluster):
+            used = {*names, *volume_names(record.request if record else None)}
+            earlier = [self.volumes[name] for name in used & self.volumes.keys()]
+            self.clusters[cluster] = _after(change, *(other for other in earlier if other.action != Action.TERMINATE))
+
+    def _keep_beside(self, cluster: str, names: list[str]) -> None:
+        change = self.clusters[cluster]
+        assert change.placement
+        offers = [change.placement, *change.candidates]
+        for name in names:
+            there = self.spots.get(name) or known_spot(name, self.world)
+            if not (offers := [offer for offer in offers if spot_of(offer).agrees_with(there)]):
+                raise RefusedError(
+                    f'it is in {change.placement.infra}, and its volume "{name}" is in {there}',
+                    f"A cluster and its volumes share one place. Set `infra: {there}` on the cluster.",
+                )
+            offers = [offer.but(zone=offer.zone or there.zone) for offer in offers]
+        if offers != [change.placement, *change.candidates]:
+            running = change.nodes_after if change.work.power == Power.RUNNING else 0
+            prices = [cost.hourly(offer, change.nodes_after, running) for offer in offers]
+            price = change.hourly_cost.but(after=prices[0], at_most=cost.dearest(prices))
+            self.clusters[cluster] = change.but(placement=offers[0], candidates=offers[1:], hourly_cost=price)
+
+    def _require(self, name: str) -> None:
+        seen = self.seen.get(name)
+        if name in self.volumes or (seen and seen.disk and not seen.unknown):
+            return
+        blocked = next((notice.message for notice in self.errors if notice.name == name), seen and seen.unknown)
+        if blocked:
+            raise RefusedError(f'it needs the volume "{name}": {blocked}')
+        raise RefusedError(f'its volume "{name}" does not exist', "Apply the volume, or take it out of `volumes`.")
+
+    def _attach(self, cluster: str, names: list[str], record: ClusterRecord | None) -> None:
+        """A machine's disk is attached to one machine at a time, and that is the head."""
+        change, head = self.clusters.get(cluster), record.node(0) if record else None
+        new_head = bool(change and 0 in change.ranks(Action.CREATE))
+        held = {name for name, seen in self.seen.items() if head and seen.disk and head.id in seen.disk.attached_to}
+        had = volume_names(record.request) if record else set()
+        if record and head and not record.unfinished:
+            self.drift += [
+                Drift(kind="volume", name=name, path="attached_to", expected=head.id, found=disk.attached_to or None)
+                for name in sorted(had - held)
+                if name in self.seen and self.seen[name].observed and (disk := self.seen[name].disk)
+            ]
+        missing = names if new_head else [name for name in names if name not in held]
+        resting = self.world.options.park or (change and change.work.power is None)
+        stuck = not change and (not head or (record and record.parked) or any(n.name == cluster for n in self.errors))
+        if resting or stuck or not (missing or held.difference(names)):
+            return
+        if change is None and any(self.seen[name].unknown for name in missing if name in self.seen):
+            return
+        change = change or self._repair(cluster)
+        for name in missing:
+            self._require(name)
+            change = _after(change, *self._holders(name, cluster))
+        repaired = [] if new_head else [name for name in missing if name in had]
+        steps = list(change.steps)
+        if repaired and change.work.power == Power.RUNNING and all(run.name != MOUNT_STEP for run in steps):
+            steps.append(StageRun(name=MOUNT_STEP, reason="a volume is attached again", ranks=[0]))
+        if missing and change.nodes_after > 1:
+            message = f'the volume "{missing[0]}" is a disk, which only the head node mounts'
+            self.warnings.append(Notice(code="volume-on-head", name=cluster, message=message))
+        self.clusters[cluster] = _with_work(
+            change.but(steps=steps, reasons=[*change.reasons, *(f'attaches "{name}" again' for name in repaired)]),
+            effects=sorted({*change.work.effects, Effect.ATTACH}),
+            data=change.work.data | {"remount": bool(repaired), "detach": sorted(held.difference(names))},
+        )
+
+    def _holders(self, name: str, cluster: str) -> list[Change]:
+        """The changes that must let go of the volume first."""
+        if others := [other for other in self.users_after(name) if other != cluster]:
+            raise RefusedError(
+                f'"{others[0]}" also mounts the volume "{name}", which is a disk and serves one machine at a time',
+                "Give each cluster a volume of its own, or share a bucket.",
+            )
+        seen = self.seen.get(name)
+        attached = set(seen.disk.attached_to if seen and seen.disk and seen.observed else ())
+        ours = {node.id for record in self.world.recorded.clusters.values() for node in record.nodes}
+        if strangers := sorted(attached - ours - {node.id for r in self.records.values() for node in r.nodes}):
+            raise RefusedError(f'its volume "{name}" is attached to {strangers[0]}', "Detach it there first.")
+        holding = {other for other, record in self.records.items() if attached & {node.id for node in record.nodes}}
+        return [self.clusters[other] for other in {*self.users_before(name), *holding} - {cluster} & {*self.clusters}]
+
+    def _repair(self, cluster: str) -> Change:
+        record = self.records[cluster]
+        now = cost.hourly_now(record)
+        return Change(
+            name=cluster,
+            action=Action.UPDATE,
+            nodes_before=len(record.live_nodes),
+            nodes_after=len(record.live_nodes),
+            placement=record.placement,
+            hourly_cost=Cost(before=now, after=now, at_most=now),
+            work=Work(
+                uid=record.uid,
+                request=record.request,
+                expected=expected_nodes(record),
+                power=Power(record.request.state),
+                boot_only=True,
+            ),
+        )
+
+    def result(self) -> Plan:
+        others = [change for change in self.plan.changes if change.kind != "cluster"]
+        clusters = [self.clusters[name] for name in sorted(self.clusters)]
+        changes = [*self.volumes.values(), *clusters, *others]
+        waits = {change.key: change.work.after for change in ordered(changes, self.world.desired, self.records)}
+        try:
+            TopologicalSorter(waits).prepare()
+        except CycleError as error:
+            names = ", ".join(sorted({key.partition("/")[2] for key in error.args[1]}))
+            hint = "Take the volume off its old cluster in one apply, and give it to the new one in the next."
+            self.problems.append(Problem(f"moving volumes makes these wait for each other: {names}", hint))
+        return self.plan.but(
+            changes=changes, pending=self.pending, errors=self.errors, warnings=self.warnings, drift=self.drift
+        )
 
 
 def with_volumes(
     plan: Plan, records: Mapping[str, ClusterRecord], chosen: set[str], world: World, problems: list[Problem]
 ) -> Plan:
-    problems += [Problem('"volumes" is not built yet', path=f"volumes.{name}") for name in world.desired.volumes]
-    return plan
+    plan = plan.but(changes=[with_boot_disk_growth(change, records.get(change.name), world) for change in plan.changes])
+    if problems or not (world.desired.volumes or world.recorded.volumes):
+        return plan
+    planner, options = _VolumePlanner(plan, records, world, problems), world.options
+    if options.refresh_only:
+        return planner.result()
+    # Those whose place is written go first, so that the others can join them.
+    names = sorted({*world.desired.volumes, *planner.seen} & chosen, key=lambda n: (not known_spot(n, world).zone, n))
+    for name in [] if options.wake or options.park else names:
+        with planner.about(name, volume=True):
+            planner.plan_volume(name)
+    for cluster in [] if options.destroy else sorted({*records, *planner.clusters} & chosen):
+        with planner.about(cluster, volume=False):
+            planner.plan_mounts(cluster)
+    return planner.result()

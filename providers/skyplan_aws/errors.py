@@ -1,0 +1,96 @@
+"""boto3's errors as the engine's."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from skyplan.provider import (
+    CapacityError,
+    CredentialsError,
+    InvalidError,
+    ProviderError,
+    QuotaError,
+    TransientError,
+    require,
+)
+
+_THROTTLED = {"RequestLimitExceeded", "Throttling", "ThrottlingException", "TooManyRequestsException"}
+# What was just made, or is still going away, is not yet seen so by every part of AWS.
+_NOT_YET = {
+    "ConcurrentModification",
+    "DeleteConflict",
+    "DependencyViolation",
+    "IncorrectInstanceState",
+    "IncorrectModificationState",
+    "IncorrectState",
+    "InvalidAllocationID.NotFound",
+    "InvalidGroup.NotFound",
+    "InvalidIPAddress.InUse",
+    "InvalidInstanceID",
+    "InvalidInstanceID.NotFound",
+    "InvalidKeyPair.NotFound",
+    "InvalidPermission.Duplicate",
+    "InvalidPermission.NotFound",
+    "InvalidPlacementGroup.InUse",
+    "InvalidPlacementGroup.Unknown",
+    "InvalidVolume.NotFound",
+    "VolumeInUse",
+}
+_NO_CAPACITY = {"InsufficientInstanceCapacity", "InsufficientCapacity", "InsufficientFreeAddressesInSubnet"}
+_NO_CAPACITY |= {"InsufficientHostCapacity", "SpotMaxPriceTooLow", "UnfulfillableCapacity", "Unsupported"}
+_NO_CAPACITY |= {"ReservationCapacityExceeded", "InsufficientVolumeCapacity"}
+_NO_QUOTA = {"VcpuLimitExceeded", "InstanceLimitExceeded", "MaxSpotInstanceCountExceeded", "VolumeLimitExceeded"}
+_NO_QUOTA |= {"AddressLimitExceeded", "SecurityGroupLimitExceeded", "NetworkInterfaceLimitExceeded"}
+_NO_QUOTA |= {"PlacementGroupLimitExceeded", "PendingVerification"}
+DENIED = ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException")
+_NO_ACCESS = {"AuthFailure", "OptInRequired", "UnrecognizedClientException", "ExpiredTokenException"}
+_NO_ACCESS |= {"ExpiredToken", "InvalidClientTokenId", "RequestExpired", "SignatureDoesNotMatch"}
+_HINTS = {
+    "VolumeModificationRateExceeded": "EBS limits how often a disk may change. Apply again later.",
+    "OperationNotPermitted": "Turn its termination or stop protection off in EC2, and apply again.",
+    "IdempotentParameterMismatch": "Put the provider's settings back as they were, or destroy the cluster.",
+    "Gateway.NotAttached": "Its VPC has no internet gateway. Remove `static_ip`, or use a public subnet.",
+}
+LOG_IN = "Run `aws configure` or `aws sso login`, or set the AWS_* variables."
+
+
+def _typed(code: str, message: str, http_status: int, operation: str) -> ProviderError:
+    message = re.sub(r" ?Encoded authorization failure message:.*", "", message, flags=re.DOTALL)
+    text = f"AWS: {message} ({code})"
+    if code in _NO_CAPACITY:
+        return CapacityError(text)
+    if code in _NO_QUOTA:
+        return QuotaError(text, "Ask for more in the Service Quotas console.")
+    # IAM takes some seconds to tell EC2 of a new profile, and itself of a new role.
+    unheard_of = code == "InvalidParameterValue" and "invalid iam instance profile" in message.lower()
+    if code in _THROTTLED or code in _NOT_YET or http_status == 429 or unheard_of:
+        return TransientError(text, refused=True)
+    if code in DENIED:
+        hint = f"Allow {operation} for these credentials. docs/providers/aws.md has the policies."
+        return CredentialsError(text, hint)
+    if code in _NO_ACCESS:
+        return CredentialsError(text, LOG_IN)
+    return TransientError(text) if http_status >= 500 else InvalidError(text, _HINTS.get(code, ""))
+
+
+@contextmanager
+def translated(*harmless: str) -> Iterator[None]:
+    """`harmless` are the codes that mean that the wanted state is already there."""
+    require("boto3", "aws")
+    from botocore import exceptions, parsers
+
+    try:
+        yield
+    except exceptions.ClientError as error:
+        details = error.response.get("Error", {})
+        if (code := details.get("Code", "")) not in harmless:
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 400)
+            raise _typed(code, details.get("Message", ""), status, error.operation_name) from None
+    except (exceptions.EndpointConnectionError, exceptions.ConnectTimeoutError) as error:
+        raise TransientError(f"AWS: {error}", refused=True) from None
+    except (exceptions.ConnectionError, exceptions.HTTPClientError, parsers.ResponseParserError) as error:
+        raise TransientError(f"AWS: {error}") from None
+    except (exceptions.ParamValidationError, exceptions.InvalidRegionError) as error:
+        raise InvalidError(f"AWS: {error}") from None
+    except exceptions.BotoCoreError as error:
+        raise CredentialsError(f"AWS: {error}", LOG_IN) from None

@@ -1,0 +1,143 @@
+"""The role with which a cluster's nodes stop their own cluster, and can touch no other."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from skyplan.provider import Cluster, InvalidError, TransientError
+from skyplan.provider.tags import UID
+
+from .errors import translated
+from .firewall import NOTE
+from .session import Session, tag_list
+
+PATH = "/skyplan/"
+_POLICY = "own-cluster"
+_SESSION_MANAGER = [
+    "ssm:UpdateInstanceInformation",
+    *(f"ssmmessages:{verb}{kind}Channel" for verb in ("Create", "Open") for kind in ("Control", "Data")),
+]
+
+
+def stops_itself(cluster: Cluster) -> bool:
+    return bool(cluster.resources.autostop or cluster.request.max_lifetime)
+
+
+def name_of(cluster: Cluster) -> str:
+    """IAM has no regions, and a cluster that moves has a foothold in two."""
+    return f"{cluster.resource_name}-{cluster.offer.region}"
+
+
+def _document(*statements: Mapping[str, Any]) -> str:
+    return json.dumps({"Version": "2012-10-17", "Statement": [{"Effect": "Allow", **item} for item in statements]})
+
+
+def _policy(session: Session, cluster: Cluster, role_arn: str) -> str:
+    _, partition, _, _, account, _ = role_arn.split(":", 5)
+    ec2 = f"arn:{partition}:ec2:{cluster.offer.region}:{account}"
+    ours = {"StringEquals": {f"aws:ResourceTag/{UID}": cluster.ownership.uid}}
+    only_notes = {"ForAllValues:StringLike": {"aws:TagKeys": f"{NOTE}*"}, "Null": {"aws:TagKeys": "false"}}
+    resting = [
+        {"Action": ["ec2:StopInstances", "ec2:TerminateInstances"], "Resource": f"{ec2}:instance/*", "Condition": ours},
+        {
+            "Action": ["ec2:CreateTags", "ec2:DeleteTags"],
+            "Resource": f"{ec2}:security-group/*",
+            "Condition": ours | only_notes,
+        },
+    ]
+    reachable = [{"Action": _SESSION_MANAGER, "Resource": "*"}] if session.config.use_ssm else []
+    return _document(*(resting if stops_itself(cluster) else []), *reachable)
+
+
+def _tags(cluster: Cluster) -> list[Any]:
+    """IAM takes fewer characters than EC2 does."""
+    return tag_list({k: v for k, v in cluster.tags.items() if re.fullmatch(r"[\w\s.:/=+@-]*", k + v)})
+
+
+@contextmanager
+def _settling(*harmless: str) -> Iterator[None]:
+    try:
+        with translated(*harmless):
+            yield
+    except InvalidError as error:
+        if "(NoSuchEntity)" in error.message:
+            raise TransientError(error.message, refused=True) from None
+        raise
+
+
+def role_in(session: Session, profile: str) -> str:
+    with translated("NoSuchEntity"):
+        for role in session.client("iam").get_instance_profile(InstanceProfileName=profile)["InstanceProfile"]["Roles"]:
+            return str(role["Arn"])
+    raise InvalidError(f'there is no instance profile "{profile}" with a role', "Check the name in IAM.")
+
+
+def ensure_role(session: Session, cluster: Cluster, other_profile: str | None) -> dict[str, str]:
+    """A machine has one profile. Where that is somebody else's, its role may assume this one, and is not changed."""
+    iam, name = session.client("iam"), name_of(cluster)
+    service = "ec2.amazonaws.com" + ".cn" * cluster.offer.region.startswith("cn-")
+    principal: dict[str, str] = {"Service": service} | (
+        {"AWS": role_in(session, other_profile)} if other_profile else {}
+    )
+    trust = _document({"Action": "sts:AssumeRole", "Principal": principal})
+    boundary = {"PermissionsBoundary": arn} if (arn := session.config.permissions_boundary) else {}
+    role = None
+    with translated("EntityAlreadyExists"):
+        role = iam.create_role(
+            RoleName=name, Path=PATH, AssumeRolePolicyDocument=trust, Tags=_tags(cluster), **boundary
+        )
+    with _settling():
+        if role is None:
+            role = iam.get_role(RoleName=name)
+            iam.update_assume_role_policy(RoleName=name, PolicyDocument=trust)
+        role_arn = role["Role"]["Arn"]
+        iam.put_role_policy(RoleName=name, PolicyName=_POLICY, PolicyDocument=_policy(session, cluster, role_arn))
+    if other_profile:
+        return {"role_arn": role_arn}
+    with translated("EntityAlreadyExists"):
+        iam.create_instance_profile(InstanceProfileName=name, Path=PATH, Tags=_tags(cluster))
+    # A profile holds one role, so the limit means that it is there.
+    with _settling("LimitExceeded"):
+        iam.add_role_to_instance_profile(InstanceProfileName=name, RoleName=name)
+    return {"role_arn": role_arn, "profile": name}
+
+
+def retag_role(session: Session, cluster: Cluster, remove: list[str]) -> None:
+    iam, name = session.client("iam"), name_of(cluster)
+    with translated("NoSuchEntity"):
+        iam.tag_role(RoleName=name, Tags=_tags(cluster))
+        if remove:
+            iam.untag_role(RoleName=name, TagKeys=remove)
+
+
+def give_profile(session: Session, cluster: Cluster, profile: str) -> None:
+    for node in cluster.nodes:
+        if node.data.get("profile"):
+            continue
+        ec2 = session.ec2(cluster.offer.region)
+        if not _associations(session, cluster, [node.id]):
+            ec2.associate_iam_instance_profile(InstanceId=node.id, IamInstanceProfile={"Name": profile})
+
+
+def _associations(session: Session, cluster: Cluster, ids: list[str]) -> list[Any]:
+    found = session.ec2(cluster.offer.region).describe_iam_instance_profile_associations(
+        Filters=[{"Name": "instance-id", "Values": ids}]
+    )["IamInstanceProfileAssociations"]
+    return [item for item in found if item["InstanceId"] in ids and item["State"] in ("associating", "associated")]
+
+
+def remove_role(session: Session, cluster: Cluster) -> None:
+    iam, name = session.client("iam"), name_of(cluster)
+    for node in cluster.nodes:
+        for item in _associations(session, cluster, [node.id]) if node.data.get("profile") == name else ():
+            session.ec2(cluster.offer.region).disassociate_iam_instance_profile(AssociationId=item["AssociationId"])
+    with translated("NoSuchEntity"):
+        iam.remove_role_from_instance_profile(InstanceProfileName=name, RoleName=name)
+    with translated("NoSuchEntity"):
+        iam.delete_instance_profile(InstanceProfileName=name)
+    with translated("NoSuchEntity"):
+        iam.delete_role_policy(RoleName=name, PolicyName=_POLICY)
+    with translated("NoSuchEntity"):
+        iam.delete_role(RoleName=name)

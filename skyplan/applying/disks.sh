@@ -1,0 +1,167 @@
+# shellcheck shell=sh
+# Mounts and grows disks: disks.sh SECONDS VERB ARGUMENTS...
+# Each of skyplan's lines in /etc/fstab carries the volume's uid as an option, and is all that a node knows of it.
+patience=$1 verb=$2
+shift 2
+PATH=$PATH:/usr/sbin:/sbin
+option=x-skyplan.volume
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n env "PATH=$PATH" "$@"; fi
+}
+
+# eventually COMMAND...
+eventually() {
+    waited=0
+    until "$@"; do
+        [ $((waited += 1)) -le "$patience" ] || return 1
+        sleep 1
+    done
+}
+
+absolute() {
+    case $1 in
+    \~/*) printf '%s\n' "$HOME/${1#??}" ;;
+    *) printf '%s\n' "$1" ;;
+    esac
+}
+
+# The path at which a volume belongs, if any.
+path_of() {
+    printf '%b\n' "$(awk -v mark=",$option=$1," 'index($4 ",", mark) { gsub(/\\/, "&0", $2); print $2; exit }' /etc/fstab)"
+}
+
+# set_line UID [LINE]
+set_line() {
+    table=$(awk -v mark=",$option=$1," '!index($4 ",", mark)' /etc/fstab && printf '%s\n' "${2:-}") || exit
+    [ "$table" != "$(cat /etc/fstab)" ] || return 0
+    printf '%s\n' "$table" | as_root tee /etc/fstab.skyplan >/dev/null && as_root chmod 644 /etc/fstab.skyplan &&
+        as_root mv -f /etc/fstab.skyplan /etc/fstab || exit
+}
+
+mounted_at() {
+    findmnt -nr -o SOURCE --mountpoint "$1" | tail -n 1
+}
+
+# probe KEY DEVICE
+probe() {
+    as_root blkid -p -o value -s "$1" "$2" 2>/dev/null
+}
+
+let_go() {
+    old=$(path_of "$1")
+    if [ -n "$old" ] && [ -n "$(mounted_at "$old")" ]; then
+        as_root umount "$old" || fail "$old is in use. End what uses it, or stop the cluster, and apply again"
+    fi
+    set_line "$1"
+}
+
+find_device() {
+    for candidate; do
+        [ ! -e "$candidate" ] || { device=$(readlink -f "$candidate") && return; }
+    done
+    return 1
+}
+
+# has_size DEVICE BYTES: a SCSI disk shows its new size only when asked to look.
+has_size() {
+    rescan=/sys/class/block/${1##*/}/device/rescan
+    [ ! -e "$rescan" ] || echo 1 | as_root tee "$rescan" >/dev/null
+    [ "$(as_root blockdev --getsize64 "$1")" -ge "$2" ]
+}
+
+# fill DEVICE PATH
+fill() {
+    case $(probe TYPE "$1") in
+    ext[34]) said=$(as_root resize2fs "$1" 2>&1) ;;
+    xfs) said=$(as_root xfs_growfs -d "$2" 2>&1) ;;
+    btrfs) said=$(as_root btrfs filesystem resize max "$2" 2>&1) ;;
+    *) said="skyplan cannot grow the file system on $1" && false ;;
+    esac || fail "$said"
+}
+
+# mount_volume UID PATH new|used|foreign DEVICE...
+mount_volume() {
+    uid=$1 path=$(absolute "$2") past=$3 did=mounted
+    shift 3
+    eventually find_device "$@" || fail "its device did not appear at $*"
+    as_root true || fail "that needs root, or sudo with no password"
+    # blkid exits with 2 when it finds nothing at all, but also when it cannot read.
+    as_root dd if="$device" of=/dev/null bs=4096 count=1 2>/dev/null || fail "$device cannot be read"
+    as_root blkid -p "$device" >/dev/null
+    case $?,$past in
+    0,*) ;;
+    2,new) as_root mkfs.ext4 -q -m 0 "$device" </dev/null >&2 && did="formatted and mounted" || exit ;;
+    2,used) fail "it held a file system, and now shows none. It may be damaged, so it was not formatted" ;;
+    2,*) fail "it has no file system, and skyplan never formats a volume that it did not make" ;;
+    *) fail "cannot tell what $device holds, so it was left alone" ;;
+    esac
+    whole=$device
+    if [ "$(probe USAGE "$device")" != filesystem ]; then
+        device=$(lsblk -nrp -o NAME,TYPE "$whole" 2>/dev/null | awk '$2 == "part" { print $1 }')
+        [ -e "$device" ] && [ "$(probe USAGE "$device")" = filesystem ] ||
+            fail "$whole holds data, but not one plain file system, so it was left alone"
+    fi
+    uuid=$(probe UUID "$device") kind=$(probe TYPE "$device") present=$(mounted_at "$path")
+    [ -n "$uuid" ] || fail "the file system on $device has no UUID to find it by"
+    if [ -n "$present" ] && [ "$(probe UUID "$present")" != "$uuid" ]; then
+        [ "$(path_of "$uid")" = "$path" ] || fail "something else is mounted at $path"
+        # It was detached while mounted, and has come back as another device.
+        let_go "$uid"
+        present=
+    fi
+    if [ -z "$present" ]; then
+        mkdir -p "$path" 2>/dev/null || as_root mkdir -p "$path" || exit
+        [ -z "$(ls -A "$path" 2>/dev/null)" ] || did="$did, over the files in"
+        as_root mount -t "$kind" "$device" "$path" || exit
+    fi
+    escaped=$(printf %s "$path" | sed 's/\\/\\134/g; s/ /\\040/g')
+    # With nofail, the machine still boots once the volume has gone elsewhere.
+    set_line "$uid" "UUID=$uuid $escaped $kind defaults,nofail,x-systemd.device-timeout=30s,$option=$uid 0 2"
+    [ "$past" != new ] || as_root chown "$(id -u):$(id -g)" "$path" || exit
+    if [ "$past" = used ] && [ "$device" = "$whole" ]; then
+        (fill "$device" "$path") 2>/dev/null || did="could not grow, but $did"
+    fi
+    printf '%s %s\n' "$did" "$path"
+}
+
+# keep_only [UID PATH]...
+keep_only() {
+    kept=
+    while [ $# -gt 1 ]; do
+        [ "$(path_of "$1")" != "$(absolute "$2")" ] || kept="$kept $1 "
+        shift 2
+    done
+    # The last line goes first, since it may be mounted within an earlier one.
+    uids=$(sed -n "s/^[^#].*,$option=\([a-z0-9]*\).*/\1/p" /etc/fstab | sed -n '1!G; h; $p')
+    for other in $uids; do
+        case $kept in *" $other "*) ;; *) let_go "$other" ;; esac
+    done
+}
+
+grow_root() {
+    device=$(readlink -f "$(findmnt -nr -v -o SOURCE --mountpoint /)")
+    parent=$(lsblk -nrdp -o PKNAME "$device") || exit
+    eventually has_size "${parent:-$device}" "$1" || fail "the disk does not show its new size yet"
+    if [ -n "$parent" ]; then
+        # It exits with 1 when the partition already fills the disk.
+        as_root growpart "$parent" "${device##*[!0-9]}" >&2
+        [ $? -le 1 ] || exit
+    fi
+    fill "$device" /
+}
+
+case $verb in
+mount) mount_volume "$@" ;;
+keep-only) keep_only "$@" ;;
+unmount) mark "$2" "" && let_go "$1" ;;
+mark) mark "$1" "$2" "$(boot_id)" ;;
+grow)
+    path=$(path_of "$1")
+    # One that is not mounted grows when it next is.
+    [ -n "$path" ] && device=$(mounted_at "$path") && [ -n "$device" ] || exit 0
+    eventually has_size "$device" "$2" || fail "$device does not show its new size yet"
+    fill "$device" "$path"
+    ;;
+grow-root) grow_root "$1" ;;
+esac

@@ -1,0 +1,147 @@
+"""Carries out one volume's change. Its record is on disk before each call that makes or deletes it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from skyplan.planning.volume_changes import disk_of, stranger_named
+from skyplan.provider import Disk, HasVolumes, ProviderError, Query, TransientError, Volume
+from skyplan.provider.retry import pauses
+from skyplan_schemas.errors import SkyplanError
+from skyplan_schemas.records import Usage, VolumeRecord
+from skyplan_schemas.request import VolumeRequest
+
+from .run import Run
+from .volume_handles import volume_handle
+
+
+class VolumeWork:
+    def __init__(self, run: Run, record: VolumeRecord) -> None:
+        self.run = run
+        self.record = record
+        self.traits = run.providers.traits(record.provider)
+
+    @property
+    def provider(self) -> HasVolumes:
+        provider = self.run.providers[self.record.provider]
+        assert isinstance(provider, HasVolumes)
+        return provider
+
+    @property
+    def handle(self) -> Volume:
+        return volume_handle(self.record, self.run.store.read())
+
+    def say(self, message: str) -> None:
+        self.run.say("progress", self.record.name, message)
+
+    def save(self, **changes: object) -> None:
+        self.record = record = self.record.but(**changes)
+        if record != self.run.store.read().volumes.get(record.uid):
+            billed = int(bool(record.disk and not record.request.existing))
+            usage = Usage(
+                uid=record.uid,
+                name=record.name,
+                kind="volume",
+                since=time.time(),
+                nodes=billed,
+                hourly_cost=0,
+                storage_cost=record.price,
+            )
+            self.run.store.save_volume(record, usage)
+
+    def _listed(self) -> list[Disk]:
+        record = self.record
+        query = Query(self.run.project, record.region, with_volumes=True, disks=[record.disk] if record.disk else [])
+        listing = self.run.call(lambda: self.run.providers[record.provider].list_nodes(query))
+        if record.disk and (reason := listing.unknown.get(record.disk.id)):
+            raise SkyplanError(f"cannot see {record.disk.id}: {reason}", "Apply again once it answers.")
+        return listing.volumes
+
+    def look(self) -> Disk | None:
+        disk = disk_of(self.record, self._listed())
+        if disk and not self.record.request.existing and disk.ownership.owner not in ("", self.run.store.owner):
+            raise SkyplanError(f"{disk.id} now belongs to another state ({disk.ownership.owner})", "Use that state.")
+        return disk
+
+    def until(self, what: str, done: Callable[[Disk | None], object]) -> Disk | None:
+        deadline, backoff = time.monotonic() + self.traits.wait_timeout, pauses(0.25, 5)
+        while not done(disk := self.look()):
+            if time.monotonic() > deadline:
+                raise SkyplanError(
+                    f'gave up waiting for the volume "{self.record.name}" to {what}',
+                    "It is still recorded. Apply again to go on.",
+                )
+            self.run.sleep(next(backoff))
+        return disk
+
+    def _made_by_open_create(self) -> Disk | None:
+        overdue = self.record.asked_at + self.traits.listing_lag
+        return self.until("be listed", lambda disk: disk or self.run.now() > overdue)
+
+    def refuse_double(self) -> None:
+        if not self.record.request.existing and (
+            reason := stranger_named(self.record.name, self._listed(), self.run.store.read())
+        ):
+            raise SkyplanError(reason)
+
+    def create(self) -> None:
+        if self.record.request.existing:
+            self._adopt_existing()
+            return
+        maybe_made = bool(self.record.asked_at)
+
+        def send() -> Disk:
+            nonlocal maybe_made
+            self.save(asked_at=self.run.now())
+            try:
+                return self.provider.create_volume(self.handle)
+            except TransientError as error:
+                maybe_made |= not error.refused
+                raise
+
+        self.say(f"creating {self.record.request.size} GB")
+        try:
+            made = (maybe_made and self.look()) or self.run.call(send)
+        except TransientError:
+            raise
+        except ProviderError:
+            if not (self._made_by_open_create() if maybe_made else self.look()):
+                self.run.store.forget_volume(self.record.uid)
+            raise
+        # The disk is recorded only once a listing shows it, so that a late listing is never taken for its loss.
+        disk = self.until("be ready", lambda disk: disk and disk.ready)
+        self.save(disk=disk, zone=made.zone)
+
+    def _adopt_existing(self) -> None:
+        disk = self.run.call(lambda: self.provider.create_volume(self.handle))
+        if disk.zone and self.record.zone not in (None, disk.zone):
+            there = f"{self.record.site}/{disk.zone}"
+            raise SkyplanError(f"{disk.id} is in {there}, not in {self.record.zone}", f"Set `infra: {there}` on it.")
+        self.save(disk=disk, zone=disk.zone)
+
+    def update(self, wanted: VolumeRequest) -> None:
+        """The request is recorded by the caller, and last, so that a crash leaves the difference."""
+        if wanted.existing:
+            return
+        if (disk := self.look()) is None:
+            raise SkyplanError("it has been deleted since the plan was made", "Make a new plan.")
+        dropped = sorted(self.record.request.labels.keys() - wanted.labels.keys())
+        volume = replace(self.handle, request=wanted, disk=disk, dropped_labels=dropped)
+        if (disk.size or 0) < (wanted.size or 0):
+            self.say(f"growing to {wanted.size} GB")
+        self.run.call(lambda: self.provider.update_volume(volume))
+        grown = self.until("grow", lambda disk: disk and (disk.size is None or disk.size >= (wanted.size or 0)))
+        self.record = self.record.but(disk=grown)
+
+    def delete(self) -> None:
+        if not self.record.request.existing:
+            disk = self.look() if self.record.disk else self._made_by_open_create()
+            state = self.run.store.read()
+            if users := [c.name for c in state.clusters.values() if self.record.name in c.request.volumes.values()]:
+                raise SkyplanError(f'it cannot be deleted while "{users[0]}" mounts it', "Make a new plan.")
+            if disk:
+                self.say(f"deleting {disk.id}")
+                self.save(disk=disk, doomed=True)
+                self.run.call(lambda: self.provider.delete_volume(self.handle))
+                self.until("go", lambda disk: disk is None)
+        self.run.store.forget_volume(self.record.uid)

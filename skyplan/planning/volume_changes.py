@@ -1,0 +1,189 @@
+"""Plans one volume by itself. It is made, grown or deleted, and never replaced."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from skyplan_schemas.machines import Disk, Offer
+from skyplan_schemas.names import safe_name
+from skyplan_schemas.plan import Action, Change, Cost, DiffItem, Drift, Work
+from skyplan_schemas.records import Recorded, VolumeRecord
+from skyplan_schemas.request import VolumeRequest
+
+from . import cost
+from .inputs import RefusedError, World
+from .volume_places import Spot, spot_of
+
+_UNDER_ANOTHER_NAME = "Add a volume under another name, copy the data over, and then remove this one."
+
+
+@dataclass
+class SeenVolume:
+    record: VolumeRecord
+    disk: Disk | None
+    """As it is now or, where its site was not looked at, as it was recorded."""
+    observed: bool = False
+    unknown: str | None = None
+    drift: list[Drift] = field(default_factory=list)
+
+    @property
+    def lost(self) -> bool:
+        return self.record.disk is not None and self.disk is None
+
+    @property
+    def spot(self) -> Spot:
+        return Spot(self.record.provider, self.record.region or None, self.record.zone)
+
+
+def disk_of(record: VolumeRecord, disks: list[Disk]) -> Disk | None:
+    if record.disk:
+        return next((disk for disk in disks if disk.id == record.disk.id), None)
+    return next((disk for disk in disks if disk.ownership.uid == record.uid), None)
+
+
+def stranger_named(name: str, disks: list[Disk], state: Recorded) -> str | None:
+    """Why a volume of this name must not be made: a second one would look as if its data were gone."""
+    held = {record.disk.id for record in state.volumes.values() if record.disk}
+    for disk in disks:
+        ownership = disk.ownership
+        ours = disk.id in held or ownership.uid in state.volumes or ownership.uid in state.forgotten
+        project = ownership.project in (state.project, safe_name(state.project))
+        if project and ownership.cluster in (name, safe_name(name)) and not ours:
+            return (
+                f'the volume "{name}" exists ({disk.id}), and is not in this state. Use the state that made it,'
+                f" run `skyplan state recover`, or set `existing: {disk.id}`"
+            )
+    return None
+
+
+def see(record: VolumeRecord, world: World) -> SeenVolume:
+    if reason := world.observation.silent.get(record.site):
+        return SeenVolume(record, record.disk, unknown=f"{record.site} did not answer: {reason}")
+    if (view := world.observation.views.get(record.site)) is None:
+        return SeenVolume(record, record.disk)
+    if record.disk and (reason := view.listing.unknown.get(record.disk.id)):
+        return SeenVolume(record, record.disk, unknown=reason)
+    seen = SeenVolume(record, disk_of(record, view.listing.volumes), observed=True)
+    was, now, owner = record.disk, seen.disk, world.recorded.owner
+
+    def report(path: str, expected: object, found: object) -> None:
+        seen.drift.append(Drift(kind="volume", name=record.name, path=path, expected=expected, found=found))
+
+    if now and not record.request.existing and now.ownership.owner not in ("", owner):
+        seen.unknown = f"it now belongs to another state ({now.ownership.owner}). `skyplan state recover` takes it back"
+    elif was and not record.doomed and not record.request.existing:
+        if now is None:
+            report("status", "present", "deleted")
+        elif (now.ownership.uid, now.ownership.owner) != (record.uid, owner):
+            report("tags.skyplan-uid", record.uid, now.ownership.uid or None)
+        if now and now.size != was.size:
+            report("size", was.size, now.size)
+    return seen
+
+
+def _price(wanted: VolumeRequest, spot: Spot, world: World) -> float | None:
+    return cost.volume_price(world.traits(str(spot.provider)), wanted)
+
+
+def _placement(spot: Spot) -> Offer:
+    return Offer(provider=spot.provider or "", region=spot.region or "", zone=spot.zone)
+
+
+def _flat(request: VolumeRequest) -> dict[str, Any]:
+    return {
+        "infra": str(spot_of(request)) or None,
+        **request.model_dump(include={"size", "type", "existing", "prevent_destroy"}),
+        **{f"labels.{key}": value for key, value in request.labels.items()},
+        **{f"config.{key}": value for key, value in request.config.items()},
+    }
+
+
+def _diff(before: VolumeRequest, after: VolumeRequest) -> list[DiffItem]:
+    old, new = _flat(before), _flat(after)
+    return [
+        DiffItem(path=key, before=old.get(key), after=new.get(key)) for key in old | new if old.get(key) != new.get(key)
+    ]
+
+
+def _check(wanted: VolumeRequest) -> None:
+    if wanted.existing:
+        if given := [key for key in ("size", "type", "labels", "config") if getattr(wanted, key)]:
+            raise RefusedError(f'"{given[0]}" cannot go with "existing"', "skyplan never changes such a volume.")
+    elif not wanted.size:
+        raise RefusedError("it has no size", "Give it one, such as `size: 100GB`, or name an `existing` one.")
+
+
+def plan_creation(name: str, wanted: VolumeRequest, spot: Spot, seen: SeenVolume | None, world: World) -> Change:
+    _check(wanted)
+    if "volumes" not in world.traits(str(spot.provider)).capabilities:
+        raise RefusedError(f"{spot.provider} has no volumes", "Put it on a provider that has them.")
+    price = _price(wanted, spot, world)
+    reasons = [f"uses {wanted.existing}, which is never changed or deleted"] if wanted.existing else []
+    reasons += ["it was deleted outside skyplan, and the new one is empty"] if seen else []
+    return Change(
+        kind="volume",
+        name=name,
+        action=Action.CREATE,
+        reasons=reasons,
+        diff=[DiffItem(path="size", after=wanted.size)] if wanted.size else [],
+        placement=_placement(spot),
+        hourly_cost=Cost(after=price, at_most=price),
+        work=Work(uid=seen.record.uid if seen else None, volume=wanted, data={"anew": True}),
+    )
+
+
+def _refuse_replacement(wanted: VolumeRequest, seen: SeenVolume) -> None:
+    before = seen.record.request
+    if not spot_of(wanted).agrees_with(seen.spot):
+        raise RefusedError(f"it is in {seen.spot}, and cannot move to {spot_of(wanted)}", _UNDER_ANOTHER_NAME)
+    for key in ("existing", "type", "config"):
+        if getattr(wanted, key) != getattr(before, key):
+            raise RefusedError(f'its "{key}" cannot change', _UNDER_ANOTHER_NAME)
+    if wanted.size and before.size and wanted.size < before.size:
+        raise RefusedError(f"it cannot shrink from {before.size} GB to {wanted.size} GB", _UNDER_ANOTHER_NAME)
+
+
+def plan_update(wanted: VolumeRequest, seen: SeenVolume, world: World) -> Change | None:
+    record = seen.record
+    _check(wanted)
+    _refuse_replacement(wanted, seen)
+    items = _diff(record.request, wanted)
+    reasons = [] if record.disk else ["finishes an interrupted create"]
+    reasons += ["keeps it: the deletion that was begun never arrived"] if record.doomed else []
+    reasons += ["puts right what was changed outside skyplan"] if seen.drift else []
+    if not (items or reasons):
+        return None
+    resized = wanted.size != record.request.size or any(item.path == "size" for item in seen.drift)
+    price = _price(wanted, seen.spot, world) if resized else record.price
+    return Change(
+        kind="volume",
+        name=record.name,
+        action=Action.UPDATE if record.disk else Action.CREATE,
+        reasons=reasons,
+        diff=items,
+        placement=_placement(seen.spot),
+        hourly_cost=Cost(before=record.price, after=price, at_most=price),
+        work=Work(uid=record.uid, volume=wanted, data={"resized": resized}),
+    )
+
+
+def plan_deletion(seen: SeenVolume, wanted: VolumeRequest | None) -> Change:
+    record = seen.record
+    loses = not (record.request.existing or seen.lost)
+    if loses and (record.protected or (wanted and wanted.prevent_destroy)):
+        raise RefusedError(
+            "prevent_destroy refuses to delete it",
+            f"Pass `--exclude {record.name}` to keep it. To delete it, apply `prevent_destroy: false` first, on its"
+            " own. Deleting the key or the volume does not lift it.",
+        )
+    reasons = ["skyplan only lets go of it, as it did not make it"] if record.request.existing else []
+    return Change(
+        kind="volume",
+        name=record.name,
+        action=Action.TERMINATE,
+        destructive=loses,
+        disks_lost=int(loses),
+        reasons=reasons,
+        placement=_placement(seen.spot),
+        hourly_cost=Cost(before=0 if seen.lost else record.price),
+        work=Work(uid=record.uid),
+    )
