@@ -25,7 +25,12 @@ class LocalConfig(ProviderConfig):
 
 class LocalProvider(FolderProvider[LocalConfig]):
     config_model = LocalConfig
-    traits = replace(FOLDER_TRAITS, by_name_only=True, tested_against="real processes, on Linux")
+    traits = replace(
+        FOLDER_TRAITS,
+        ignores={**FOLDER_TRAITS.ignores, "ssh.authorized_keys": "nobody logs in to a local node"},
+        by_name_only=True,
+        tested_against="real processes, on Linux",
+    )
     one_node_a_host = False
 
     def identity(self) -> Identity:

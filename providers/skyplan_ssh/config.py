@@ -1,10 +1,12 @@
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from skyplan.provider import ProviderConfig
 from skyplan_schemas.base import SpecModel, listed
 from skyplan_schemas.quantities import AcceleratorText
+
+from .host_lists import expand
 
 
 class HostKeys(SpecModel):
@@ -20,15 +22,21 @@ class HostKeys(SpecModel):
     """A jump host, as `ssh -J` takes it."""
     accelerators: AcceleratorText | None = None
     """The host's GPUs, such as `A100:8`. The default is what `nvidia-smi` reports."""
-    root: str | None = None
+    root: str | None = Field(default=None, pattern=r"^[^\x00-\x1f]+$")
     """The folder that holds nodes and claims. Accounts that share a host must name the same one."""
 
 
 class HostConfig(HostKeys):
     host: str = Field(pattern=r"^[^-\s][^\s]*$")
-    """A name, an address or an alias from your SSH configuration."""
+    """A name, an address or an alias from your SSH configuration, or a list such as `gpu[01-08]`."""
     internal_ip: str | None = None
     """The address at which the other hosts reach it. The default is the one that skyplan's connection arrives at."""
+
+    @model_validator(mode="after")
+    def _names_hosts(self) -> Self:
+        if len(expand(self.host)) > 1 and self.internal_ip:
+            raise ValueError(f'the hosts "{self.host}" cannot share one internal_ip\nList them one by one.')
+        return self
 
 
 def _hosts(value: Any) -> Any:

@@ -1,18 +1,19 @@
 import os
-import shlex
 import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from skyplan.provider import Identity, Listing, Node, ProviderError, Query, Transport
-from skyplan.provider.folders import FOLDER_TRAITS, FolderProvider, Host, host_script
+from skyplan.provider import Cluster, Identity, Listing, Node, Query, Transport
+from skyplan.provider.folders import FOLDER_TRAITS, FolderProvider, Host
 from skyplan.provider.host_survey import Survey
 from skyplan.provider.ssh_settings import SshTarget
-from skyplan.provider.threads import all_or_raise
 
 from .config import HostKeys, SshConfig
+from .host_lists import expand
+from .peers import launcher, stop_routes
 
 if TYPE_CHECKING:
     from skyplan.provider.ssh import SshTransport
@@ -22,7 +23,9 @@ DEFAULT_ROOT = ".skyplan-nodes"
 
 class SshProvider(FolderProvider[SshConfig]):
     config_model = SshConfig
-    traits = replace(FOLDER_TRAITS, tested_against="real sshd hosts")
+    traits = replace(
+        FOLDER_TRAITS, honours=FOLDER_TRAITS.honours | {"ssh.authorized_keys"}, tested_against="real sshd hosts"
+    )
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -34,10 +37,11 @@ class SshProvider(FolderProvider[SshConfig]):
     def _configured(self) -> list[Host]:
         shared = self.config.model_dump(include={*HostKeys.model_fields, "ssh_config"}, exclude_none=True)
         hosts = []
-        for written in self.config.hosts:
-            access = shared | written.model_dump(exclude_none=True)
-            name = f"{written.host}:{access['port']}" if "port" in access else written.host
-            root = access.pop("root", DEFAULT_ROOT).removeprefix("~/")
+        for written, host in ((entry, name) for entry in self.config.hosts for name in expand(entry.host)):
+            access = shared | written.model_dump(exclude_none=True) | {"host": host}
+            name = f"{host}:{access['port']}" if "port" in access else host
+            root = access.pop("root", DEFAULT_ROOT)
+            root = "." if root == "~" else root.removeprefix("~/").rstrip("/") or root
             if "user" in access and not root.startswith("/"):
                 # Another account has another home, and so other nodes.
                 name = f"{access['user']}@{name}"
@@ -57,15 +61,19 @@ class SshProvider(FolderProvider[SshConfig]):
 
     def _target(self, host: Host) -> SshTarget:
         access = host.access
-        key = access.get("identity_file") or os.environ.get("SKYPLAN_SSH_KEY") or self.context.identity_file
+        own = [Path(key).expanduser().absolute() for key in filter(None, [os.environ.get("SKYPLAN_SSH_KEY")])]
+        named = [self.context.path(key) for key in (access.get("identity_file"), self.context.identity_file) if key]
+        # A teammate has a key of their own, and may not have the one that the spec names.
+        keys = [*own, *named]
         return SshTarget(
             access["host"],
             access.get("port"),
             access.get("user"),
-            self.context.path(key) if key else None,
+            keys[0] if keys else None,
             access.get("proxy_jump") or self.context.proxy_jump,
             config_file=self.context.path(access["ssh_config"]) if "ssh_config" in access else None,
             host_key=self._pinned.get(host.name),
+            other_keys=tuple(keys[1:]),
         )
 
     def _connection(self, host: Host) -> "SshTransport":
@@ -73,6 +81,8 @@ class SshProvider(FolderProvider[SshConfig]):
 
         with self._connecting[host.name]:
             if host.name not in self._connections or not self._connections[host.name].alive:
+                if broken := self._connections.pop(host.name, None):
+                    broken.close()
                 self._connections[host.name] = SshTransport(self._target(host))
             return self._connections[host.name]
 
@@ -86,30 +96,13 @@ class SshProvider(FolderProvider[SshConfig]):
         return hostname, host.access.get("internal_ip") or next(iter(arrived_at), hostname)
 
     def routes(self, head: Node, workers: Sequence[Node]) -> list[list[str]]:
-        """The head holds no user's key, so it gets one for each worker that can only stop or remove that node."""
-        if not workers:
-            return []
-        made = self.run_for(head, "make_keys", *(node.id for node in workers))
-        keys = made.check(f"give {head.data['host']} keys to stop the other nodes").splitlines()
-        if len(keys) != len(workers):
-            raise ProviderError(f"the head node is gone from {head.data['host']}", "Apply again to replace it.")
-        # sshd takes ten sessions on one connection, and every check runs on the head's.
-        return all_or_raise(lambda pair: self._route(head, *pair), list(zip(workers, keys, strict=True)), most=6)
+        return stop_routes(self, head, workers)
 
-    def _route(self, head: Node, worker: Node, key: str) -> list[str]:
-        folder, host = worker.data["folder"], worker.data["host"]
-        obey = shlex.join(["sh", f"{folder}/host.sh", worker.data["root"], "obey", worker.id]).replace('"', '\\"')
-        trusted = self.run_for(worker, "trust", f'restrict,command="{obey}" {key}', host_script())
-        user, _, port = trusted.check(f"let the head node stop {host}").strip().rpartition(" ")
-        route = [user, str(worker.internal_ip), port, worker.data["host_key"]]
-        if (tried := self.run_for(head, "order", worker.id, "check", *route)).status:
-            raise ProviderError(
-                f"{head.data['host']} cannot reach {host} at {worker.internal_ip} port {port}, and so could not stop"
-                f" it: {tried.stderr.decode(errors='replace').strip()[-500:]}",
-                "Set that host's `internal_ip`, or remove `autostop` and `max_lifetime`.",
-            )
-        return route
+    def launch_command(self, cluster: Cluster, node: Node) -> list[str]:
+        head = min(cluster.nodes, key=lambda other: other.rank or 0)
+        inside = super().launch_command(cluster, node)
+        return inside if node.id == head.id else [*launcher(self, head, node), *inside]
 
     def close(self) -> None:
-        for connection in self._connections.values():
+        for connection in list(self._connections.values()):
             connection.close()

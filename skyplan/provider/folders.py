@@ -81,7 +81,7 @@ class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes, St
         """The address for people, and the one for other nodes."""
 
     def routes(self, head: Node, workers: Sequence[Node]) -> list[list[str]]:
-        """For each worker, what host.sh's `order` needs to reach it from the head, or nothing if they share a host."""
+        """For each worker, the ssh command with which the head has it stop, or nothing if they share a host."""
         return [[] for _ in workers]
 
     def _host_of(self, node: Node) -> Host:
@@ -140,6 +140,7 @@ class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes, St
         hosts = {host.key: host for host in (*known.values(), *self.hosts())}
         nodes: dict[str, Node] = {}
         surroundings: dict[str, Surroundings] = {}
+        ended: dict[str, Surroundings] = {}
         unknown: dict[str, str] = {}
         gaps = []
         for host, survey in self._survey(list(hosts.values()), fresh=True):
@@ -155,6 +156,11 @@ class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes, St
                     node = nodes.setdefault(claim.id, self._node(host, survey, claim))
                     if node.rank == 0 or node.ownership.uid not in surroundings:
                         surroundings[node.ownership.uid] = Surroundings(ownership=node.ownership, notes=claim.notes)
+            for claim in survey.ended:
+                ownership = read_tags(claim.tags)[0]
+                if query.project in (None, ownership.project):
+                    ended[ownership.uid] = Surroundings(ownership=ownership, notes=claim.notes)
+        surroundings = ended | surroundings
         return Listing(nodes=[*nodes.values()], surroundings=[*surroundings.values()], unknown=unknown, gaps=gaps)
 
     def _room(self, survey: Survey, wanted: ResourceRequest) -> int:
@@ -236,7 +242,15 @@ class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes, St
                 free = free[len(ranks) :]
                 ranks = [rank for rank, claimed in zip(ranks, won, strict=True) if not claimed]
         listed = self.list_nodes(Query(cluster.ownership.project)).nodes
+        self.release(cluster)
         return Allocation(nodes=[node for node in listed if node.ownership.token == batch.token])
+
+    def release(self, cluster: Cluster) -> None:
+        """Remove the notes that the cluster left when it terminated itself."""
+        for host, survey in self._survey(self.hosts(), fresh=False):
+            for claim in survey.ended if isinstance(survey, Survey) else ():
+                if read_tags(claim.tags)[0].uid == cluster.ownership.uid:
+                    self._run(host, "forget", claim.id).check(f"remove the notes of {claim.id} on {host.name}")
 
     def _claim(self, cluster: Cluster, batch: Batch, rank: int, host: Host, survey: Survey) -> bool:
         claim = json.dumps({"tags": cluster.tags | batch_tags(batch, rank), "created_at": time.time(), "by": _login()})
@@ -283,7 +297,13 @@ class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes, St
         }
         return f"{shell_file(__file__, 'self_stop.py')}\nSETTINGS.update({settings!a})\n"
 
+    def launch_command(self, cluster: Cluster, node: Node) -> list[str]:
+        return ["env", *(f"{name}={value}" for name, value in self._environment(node).items())]
+
     def connect(self, cluster: Cluster, node: Node, login: Login) -> Transport:
+        return self.reach(self._host_of(node), self._environment(node))
+
+    def _environment(self, node: Node) -> dict[str, str]:
         environment = {
             "HOME": f"{node.data['folder']}/home",
             "SKYPLAN_HOST_HOME": node.data["host_home"],
@@ -295,7 +315,7 @@ class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes, St
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(node.data["gpus"])
             # CUDA would otherwise number the cards by speed, and not as nvidia-smi does.
             environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-        return self.reach(self._host_of(node), environment)
+        return environment
 
 
 def _login() -> str:

@@ -43,7 +43,7 @@ survey() {
             nvidia-smi --query-gpu=name,memory.total --format=csv,noheader,nounits 2>/dev/null | sed -n '/,/s/^/gpu /p'
     fi
     [ ! -e "$root" ] || [ -r "$root" ] || fail "cannot read $root"
-    for folder in "$root"/*; do
+    for folder in "$root"/* "$root"/.ended-*; do
         [ -e "$folder/claim" ] || continue
         printf 'node %s\n' "${folder##*/}"
         for name in claim machine slots power boot; do
@@ -170,7 +170,7 @@ mounts_under() {
 # run_hooks ID VERB: for what ending the node's processes would not end well, such as a container or a cached mount.
 run_hooks() {
     for hook in "$root/$1"/hooks/*; do
-        [ ! -f "$hook" ] || SKYPLAN_HOST_HOME=$HOME sh "$hook" "$2" </dev/null >&2 || true
+        [ ! -f "$hook" ] || SKYPLAN_HOST_HOME=$HOME sh "$hook" "$2" </dev/null >&2 || exit
     done
 }
 
@@ -178,6 +178,7 @@ stop() {
     put "$root/$1/power" stopping && run_hooks "$1" stop && end_processes "$1" && put "$root/$1/power" stopped
 }
 
+# remove ID [keep]: with "keep", its claim and notes stay as .ended-ID, which holds nothing of the host.
 remove() {
     # A full disk must not keep a node from being removed.
     put "$root/$1/power" terminating
@@ -185,37 +186,39 @@ remove() {
     end_processes "$1"
     unmount_all "$root/$1"
     find "$root/$1/home" -xdev -type d ! -perm -700 -exec chmod u+rwx {} \; 2>/dev/null
-    rm -rf "${root:?}/$1/home" && set_authorized_keys "$1:" "" && rm -rf "${root:?}/$1" || exit
+    rm -rf "${root:?}/$1/home" && set_authorized_keys "$1:" "" || exit
+    if [ -n "${2:-}" ]; then
+        mkdir -p "$root/.ended-$1" && cp -R "$root/$1/notes" "$root/$1/machine" "$root/$1/claim" "$root/.ended-$1"
+    fi
+    rm -rf "${root:?}/$1" || exit
     rmdir "$root" 2>/dev/null || true
 }
 
-# make_keys ID WORKER...: the head gets a key for each worker, and prints the public halves.
-make_keys() {
+# make_key ID NAME HOST_KEY: the head gets a key for the host that shows HOST_KEY, and prints its public half.
+make_key() {
     command -v ssh >/dev/null 2>&1 || fail "it has no ssh program"
-    peers=$root/$1/peers
-    shift
-    (umask 077 && mkdir -p "$peers") || exit
-    for worker; do
-        [ -f "$peers/$worker.pub" ] ||
-            { rm -f "$peers/$worker" && ssh-keygen -q -t ed25519 -N '' -C '' -f "$peers/$worker" </dev/null; } || exit
-        cut -d ' ' -f 1,2 "$peers/$worker.pub"
-    done
+    key=$root/$1/peers/$2
+    (umask 077 && mkdir -p "${key%/*}") && put "$key.host" "worker $3" || exit
+    [ -f "$key.pub" ] || { rm -f "$key" && ssh-keygen -q -t ed25519 -N '' -C '' -f "$key" </dev/null; } || exit
+    cut -d ' ' -f 1,2 "$key.pub"
 }
 
-# order ID WORKER VERB USER ADDRESS PORT HOST_KEY: the head has a worker's host run `obey`.
+# order ID WORKER VERB SSH...: the head has a worker's host run `obey`.
 order() {
-    cd "$root/$1/peers" || exit
-    [ ! -e "$2.removed" ] || return 0
-    put "$2.host" "worker $7" || exit
-    ssh -n -F /dev/null -i "$2" -l "$4" -p "$6" -o BatchMode=yes -o IdentitiesOnly=yes -o IdentityAgent=none \
-        -o HostKeyAlias=worker -o UserKnownHostsFile="$2.host" -o GlobalKnownHostsFile=/dev/null \
-        -o StrictHostKeyChecking=yes -o CheckHostIP=no -o ConnectTimeout=20 -o ServerAliveInterval=20 \
-        -- "$5" "$3" >/dev/null || exit
-    [ "$3" != remove ] || : >"$2.removed"
+    removed=$root/$1/peers/$2.removed ordered=$3
+    shift 3
+    [ ! -e "$removed" ] || return 0
+    "$@" "$ordered" </dev/null >/dev/null || exit
+    [ "$ordered" != remove ] || : >"$removed"
+}
+
+forget() {
+    rm -rf "${root:?}/.ended-$1" || exit
+    rmdir "$root" 2>/dev/null || true
 }
 
 case $verb in
-survey | claim)
+survey | claim | forget)
     "$verb" "$@"
     exit
     ;;
@@ -223,15 +226,15 @@ esac
 case $1 in '' | */* | .*) fail "\"$1\" is not a node's id" ;; esac
 [ -e "$root/$1/claim" ] || exit 0
 case $verb in
-stop | remove | make_keys | order) "$verb" "$@" ;;
+stop | remove | make_key | order) "$verb" "$@" ;;
 trust)
-    # trust ID LINE SCRIPT: lets the head's key run `obey` and nothing else, and prints where the head logs in.
-    put "$root/$1/host.sh" "$3" && set_authorized_keys "$1:rest" "$2" && echo "$(id -un) ${SSH_CONNECTION##* }"
+    # trust ID PURPOSE LINE SCRIPT: admits a key of the head's, and prints where the head logs in.
+    put "$root/$1/host.sh" "$4" && set_authorized_keys "$1:$2" "$3" && echo "$(id -un) ${SSH_CONNECTION##* }"
     ;;
 obey)
     case ${SSH_ORIGINAL_COMMAND:-} in
     stop | remove) "$SSH_ORIGINAL_COMMAND" "$1" ;;
-    check) ;;
+    true) ;;
     *) fail "this key can only stop or remove the node $1" ;;
     esac
     ;;

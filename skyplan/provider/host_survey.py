@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from skyplan_schemas.fit import same_accelerator, shape_misfits
@@ -14,6 +14,8 @@ from skyplan_schemas.request import ResourceRequest
 
 from .errors import ProviderError
 from .tags import CLUSTER, PROJECT
+
+_ENDED = ".ended-"
 
 
 @dataclass
@@ -72,6 +74,8 @@ class Survey:
     """Every claim in the folder. With a shared home, some are other hosts'."""
     gpus: dict[str, Gpu]
     """By index, in the order of the PCI bus."""
+    ended: list[Claim] = field(default_factory=list)
+    """The tags and notes of heads that terminated themselves."""
 
     @property
     def own_claims(self) -> list[Claim]:
@@ -160,7 +164,9 @@ def read_survey(text: str, declared: str | None) -> Survey:
         cards = [Gpu(given.name)] * int(given.count)
     else:
         cards = [_detected(line) for line in gpus]
-    return Survey(facts, claims, {str(index): card for index, card in enumerate(cards)})
+    ended = [replace(claim, id=claim.id.removeprefix(_ENDED)) for claim in claims if claim.id.startswith(_ENDED)]
+    claims = [claim for claim in claims if not claim.id.startswith(_ENDED)]
+    return Survey(facts, claims, {str(index): card for index, card in enumerate(cards)}, ended)
 
 
 def _detected(line: str) -> Gpu:

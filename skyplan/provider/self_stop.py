@@ -44,4 +44,4 @@ def rest(down: bool) -> None:
     if failures:
         # The head stays, since only it can try again.
         raise RuntimeError("; ".join(failures))
-    _host(verb, SETTINGS["head"])
+    _host(verb, SETTINGS["head"], "keep")

@@ -3,134 +3,98 @@
 import copy
 import logging
 import os
+import re
 import select
 import shlex
-import shutil
-import socket
 import sys
 import termios
+import threading
 import tty
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
 
 import fabric
 import paramiko
 
-from .errors import CredentialsError, InvalidError, ProviderError, UnreachableError
+from .errors import CredentialsError, ProviderError, UnreachableError
 from .pipes import CHUNK, Feeder
-from .retry import setting
-from .ssh_settings import SshSettings, SshTarget, parse_jump, settings_for
+from .ssh_host_keys import HostKeyCheck
+from .ssh_keys import KeyLogin
+from .ssh_route import BROKEN, Route
+from .ssh_settings import SshTarget, settings_for
 from .transport import Sink, Stream, Transport
 
 # paramiko logs a traceback for each refused connection, and Python prints what no handler takes.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
-_BROKEN = (OSError, EOFError, paramiko.SSHException)
-_MOST_JUMPS = 8
+_WINDOW = 1 << 21
 
 
 class LoginRefusedError(UnreachableError):
     """A machine that is still booting refuses its key for a while, so this too is worth another try."""
 
 
-class _HostKeyCheck(paramiko.MissingHostKeyPolicy):
-    def __init__(self, target: SshTarget, settings: SshSettings) -> None:
-        self._host = target.host
-        self._strict = settings.strict
-        name = settings.hostname if settings.port == 22 else f"[{settings.hostname}]:{settings.port}"
-        listed: list[str] = []
-        for path in settings.known_hosts:
-            with suppress(OSError, ValueError, paramiko.SSHException, paramiko.hostkeys.InvalidHostKey):
-                keys: Any = paramiko.HostKeys(str(path)).lookup(settings.host_key_alias or name) or {}
-                listed += [f"{key.get_name()} {key.get_base64()}" for key in keys.values()]
-        # known_hosts goes first: it is how a person vouches for a host that was reinstalled.
-        self._trusted = listed or ([target.host_key] if target.host_key else [])
-        self.shown: str | None = None
-
-    def other_algorithms(self) -> list[str]:
-        """A server has several keys, and must be asked for a kind that we know."""
-        kinds = {key.split()[0] for key in self._trusted}
-        if "ssh-rsa" in kinds:
-            kinds |= {"rsa-sha2-256", "rsa-sha2-512"}
-        every = ["ssh-ed25519", "rsa-sha2-512", "rsa-sha2-256", *(f"ecdsa-sha2-nistp{n}" for n in (256, 384, 521))]
-        return [kind for kind in every if kinds and kind not in kinds]
-
-    def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
-        self.shown = f"{key.get_name()} {key.get_base64()}"
-        if self._trusted and self.shown not in self._trusted:
-            raise CredentialsError(
-                f"{self._host} shows another host key than before ({key.fingerprint})",
-                "Find out why. If a host of your own was reinstalled, put its new key in ~/.ssh/known_hosts.",
-            )
-        if self._strict and not self._trusted:
-            raise CredentialsError(
-                f"{self._host} is not in known_hosts, and StrictHostKeyChecking is on", "Connect once with ssh."
-            )
+def command_line(argv: Sequence[str]) -> bytes:
+    """For the account's login shell. Even in single quotes, csh reads "!" and newlines, and fish backslashes."""
+    line = os.fsencode(shlex.join(argv))
+    if not re.search(rb"[!\n\\]", line):
+        return line
+    escaped = re.sub(rb"[!\n\\']", lambda match: b"\\0%03o" % match[0][0], line)
+    return b"""sh -c 'eval "exec $(printf %b "$1")"' skyplan '""" + escaped + b"'"
 
 
 class SshTransport(Transport):
     def __init__(self, target: SshTarget, depth: int = 0) -> None:
         self.target = target
         self.settings = settings = settings_for(target)
-        self._gateway: SshTransport | None = None
         self._owns_connection = True
-        if depth > _MOST_JUMPS:
-            raise InvalidError(f"the jump hosts of {target.host} form a loop", "Give the jump host `ProxyJump none`.")
+        self._spare: list[SshTransport] = []
+        self._mutex = threading.Lock()
         if target.identity_file and not target.identity_file.is_file():
             raise CredentialsError(f"the SSH key {target.identity_file} does not exist", "Correct `identity_file`.")
-        check = _HostKeyCheck(target, settings)
-        timeout = setting("SKYPLAN_CONNECT_TIMEOUT", 15)
+        check, login = HostKeyCheck(target, settings), KeyLogin(settings)
+        self._route = Route(target, settings, depth)
         self._connection = fabric.Connection(
             settings.hostname,
             user=settings.user,
             port=settings.port,
             config=fabric.Config(overrides={"load_ssh_configs": False}, lazy=True),
-            connect_timeout=timeout,
+            connect_timeout=settings.timeout,
         )
         self._connection.client.set_missing_host_key_policy(check)
         try:
             self._connection.connect_kwargs = {
-                "sock": self._dial(timeout, depth),
-                "key_filename": [str(path) for path in settings.identity_files],
-                "look_for_keys": False,
-                "banner_timeout": timeout,
+                "sock": self._route.open(SshTransport),
+                "auth_strategy": login,
+                "banner_timeout": settings.timeout,
                 "disabled_algorithms": {"keys": check.other_algorithms()},
             }
             self._connection.open()
-        except (*_BROKEN, ValueError, ProviderError) as error:
+        except (*BROKEN, ValueError, ProviderError) as error:
+            explained = self._explain(error, check, login)
             self.close()
-            raise self._explain(error, shown_key=check.shown is not None) from None
+            raise explained from None
         self._connection.transport.set_keepalive(15)
         self.host_key = check.shown
+        self.login_key = login.used
 
-    def _explain(self, error: Exception, *, shown_key: bool) -> ProviderError:
+    def _explain(self, error: Exception, check: HostKeyCheck, login: KeyLogin) -> ProviderError:
         if isinstance(error, ProviderError):
             return error
+        if "no acceptable host key" in str(error) and check.other_algorithms():
+            return check.changed("of another kind")
         where = f"{self.settings.user}@{self.target.host} port {self.settings.port}"
-        if shown_key and not isinstance(error, OSError | EOFError):
+        if check.shown and login.began:
             tried = ", ".join(map(str, self.settings.identity_files)) or "no key file"
-            return LoginRefusedError(
-                f"{where} refused the login (tried {tried})",
-                "Check `user` and `identity_file`. Give a key that has a passphrase to ssh-add first.",
-            )
-        return UnreachableError(f"cannot reach {where}: {getattr(error, 'strerror', None) or error or 'no answer'}")
-
-    def _dial(self, timeout: float, depth: int) -> Any:
-        settings = self.settings
-        if settings.jumps:
-            last = parse_jump(settings.jumps[-1], self.target.config_file)
-            self._gateway = SshTransport(replace(last, proxy_jump=",".join(settings.jumps[:-1]) or None), depth + 1)
-            return self._gateway._tunnel(settings.hostname, settings.port)
-        if settings.proxy_command:
-            return paramiko.ProxyCommand(shlex.join(["sh", "-c", f"exec {settings.proxy_command}"]))
-        sock = socket.create_connection((settings.hostname, settings.port), timeout)
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if hasattr(socket, "TCP_USER_TIMEOUT"):
-            # Without it, keepalives to a dead host go unanswered for a quarter of an hour.
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 60_000)
-        return sock
+            hint = "Check `user` and `identity_file`."
+            if login.locked:
+                hint = f"{login.locked[0]} has a passphrase, or is no key. Run `ssh-add {login.locked[0]}`."
+            # A missing passphrase does not come with waiting.
+            kind = CredentialsError if self.target.identity_file in login.locked else LoginRefusedError
+            return kind(f"{where} refused the login (tried {tried})", hint)
+        why = self._route.complaint() or getattr(error, "strerror", None) or str(error)
+        return UnreachableError(f"cannot reach {where}: {'no answer' if why in ('', 'No existing session') else why}")
 
     @property
     def alive(self) -> bool:
@@ -143,93 +107,137 @@ class SshTransport(Transport):
         view._owns_connection = False
         return view
 
+    def _open_session(self, spares: int = 16) -> paramiko.Channel:
+        """sshd allows ten sessions on a connection, and the nodes on one host share theirs."""
+        with self._link():
+            try:
+                channel: paramiko.Channel = self._connection.transport.open_session(timeout=60)
+                return channel
+            except paramiko.SSHException as error:
+                # Of two threads that are refused together, only one is told why.
+                if not (spares and self.alive) or "Timeout" in str(error):
+                    raise
+        with self._mutex:
+            if not (self._spare and self._spare[0].alive):
+                self._spare.insert(0, SshTransport(replace(self.target, host_key=self.host_key)))
+        return self._spare[0]._open_session(spares - 1)
+
     @contextmanager
     def _session(self) -> Iterator[paramiko.Channel]:
-        with self._link():
-            channel: paramiko.Channel = self._connection.transport.open_session(timeout=60)
+        channel = self._open_session()
         try:
             yield channel
         finally:
-            with suppress(*_BROKEN):
+            with suppress(*BROKEN):
                 channel.close()
 
     @contextmanager
     def _link(self) -> Iterator[None]:
         try:
             yield
-        except _BROKEN as error:
+        except BROKEN as error:
             raise UnreachableError(f"the connection to {self.target.host} broke: {error}") from None
 
     def _status(self, channel: paramiko.Channel) -> int:
         status = channel.recv_exit_status()
-        if status < 0 and not self.alive:
+        if status < 0 and not channel.get_transport().is_active():
             raise UnreachableError(f"the connection to {self.target.host} broke")
         return 255 if status < 0 else status
 
     def execute(self, argv: Sequence[str], stdin: Iterable[bytes], stdout: Sink, stderr: Sink) -> int:
         with self._session() as channel:
             with self._link():
-                channel.exec_command(os.fsencode(shlex.join(argv)))
+                channel.exec_command(command_line(argv))
             feeder = Feeder(stdin, channel.sendall, channel.shutdown_write)
             poller = select.poll()
             poller.register(channel, select.POLLIN)
-            quiet_after_exit = False
-            while True:
-                drained = channel.eof_received or channel.closed or quiet_after_exit
-                if channel.recv_stderr_ready():
-                    stderr(channel.recv_stderr(CHUNK))
-                elif channel.recv_ready():
-                    stdout(channel.recv(CHUNK))
-                elif drained:
-                    break
-                else:
-                    # The status can come before the last output, and a background child can hold the streams.
-                    exited = channel.exit_status_ready()
-                    quiet_after_exit = not poller.poll(1000 if exited else 200) and exited
-                    continue
-                quiet_after_exit = False
+
+            def take(wait: int) -> int:
+                poller.poll(wait)
+                size = 0
+                for ready, read, sink in (
+                    (channel.recv_stderr_ready, channel.recv_stderr, stderr),
+                    (channel.recv_ready, channel.recv, stdout),
+                ):
+                    with self._link():
+                        data = read(_WINDOW) if ready() else b""
+                    size += len(data)
+                    if data:
+                        sink(data)
+                return size
+
+            while not (_ended(channel) or channel.exit_status_ready()):
+                take(200)
+            self._take_the_rest(channel, take)
             status = self._status(channel)
             feeder.check()
             return status
 
+    def _take_the_rest(self, channel: paramiko.Channel, take: Callable[[int], int]) -> None:
+        """The status can come before the last output, and a background child can hold the streams and write on.
+
+        What the program left behind arrives as fast as the link allows, so round trips that bring little end it.
+        """
+        lean = 0
+        for _ in range(500):
+            size = take(50)
+            if _ended(channel) or lean == 3:
+                break
+            with self._mutex, self._link():
+                channel.get_transport().global_request("keepalive@openssh.com")
+            lean = lean + 1 if size + take(0) < 8192 else 0
+        take(0)
+
     def terminal(self, argv: Sequence[str]) -> int:
         keyboard = sys.stdin.fileno()
         modes = termios.tcgetattr(keyboard)
-        size = shutil.get_terminal_size()
+        size = os.get_terminal_size(keyboard)
         with self._session() as channel, self._link():
             channel.get_pty(os.environ.get("TERM", "xterm"), size.columns, size.lines)
-            channel.exec_command(os.fsencode(shlex.join(argv)))
-            tty.setraw(keyboard)
+            channel.exec_command(command_line(argv))
+            # What was typed ahead stays.
+            tty.setraw(keyboard, termios.TCSADRAIN)
             try:
                 while True:
                     ready, _, _ = select.select([channel, keyboard], [], [], 0.25)
-                    if size != (size := shutil.get_terminal_size()):
+                    if size != (size := os.get_terminal_size(keyboard)):
                         channel.resize_pty(size.columns, size.lines)
-                    if keyboard in ready:
-                        channel.sendall(os.read(keyboard, CHUNK))
                     if channel in ready:
                         if not (data := channel.recv(CHUNK)):
                             return self._status(channel)
                         sys.stdout.buffer.write(data)
                         sys.stdout.buffer.flush()
+                    if keyboard in ready and not channel.closed:
+                        if not (typed := os.read(keyboard, CHUNK)):
+                            return 255
+                        channel.sendall(typed)
             finally:
-                termios.tcsetattr(keyboard, termios.TCSADRAIN, modes)
+                with suppress(termios.error):
+                    termios.tcsetattr(keyboard, termios.TCSADRAIN, modes)
 
-    def _tunnel(self, host: str, port: int) -> paramiko.Channel:
+    def tunnel(self, host: str, port: int) -> paramiko.Channel:
         with self._link():
-            channel: paramiko.Channel = self._connection.transport.open_channel(
-                "direct-tcpip", (host, port), ("127.0.0.1", 0), timeout=30
-            )
+            try:
+                channel: paramiko.Channel = self._connection.transport.open_channel(
+                    "direct-tcpip", (host, port), ("127.0.0.1", 0), timeout=self.settings.timeout
+                )
+            except paramiko.SSHException as error:
+                if not self.alive:
+                    raise
+                why = getattr(error, "text", error)
+                raise UnreachableError(f"{self.target.host} cannot reach {host} port {port}: {why}") from None
         return channel
 
     def forward(self, port: int) -> Stream:
-        return self._tunnel("127.0.0.1", port)
+        return self.tunnel("localhost", port)
 
     def close(self) -> None:
         if self._owns_connection:
+            while self._spare:
+                self._spare.pop().close()
             self._connection.client.close()
-            if sock := self._connection.connect_kwargs.get("sock"):
-                with suppress(*_BROKEN):
-                    sock.close()
-            if self._gateway:
-                self._gateway.close()
+            self._route.close()
+
+
+def _ended(channel: paramiko.Channel) -> bool:
+    return bool(channel.eof_received or channel.closed)

@@ -9,6 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .errors import InvalidError
+from .retry import setting
+
+# The command in the entries of `skyplan ssh-config`.
+PROXY_VERB = "ssh-proxy"
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class SshTarget:
     host_key: str | None = None
     reused_address: bool = False
     """Clouds give one address to many machines, so known_hosts says nothing about this one."""
+    other_keys: tuple[Path, ...] = ()
+    """Tried last, where they exist."""
 
 
 @dataclass(frozen=True)
@@ -38,11 +44,14 @@ class SshSettings:
     strict: bool = False
     jumps: list[str] = field(default_factory=list)
     proxy_command: str | None = None
+    agent: str | None = None
+    identities_only: bool = False
+    timeout: float = 15
 
 
 def parse_jump(text: str, config_file: Path | None) -> SshTarget:
     match = re.fullmatch(r"(?:ssh://)?(?:(.+)@)?(?:\[(.+)\]|([^:]+))(?::([0-9]+))?", text.strip())
-    if not match:
+    if not match or int(match[4] or 22) not in range(1, 65536):
         raise InvalidError(f'"{text}" is not a jump host', "Write it like user@bastion:22.")
     return SshTarget(match[2] or match[3], int(match[4]) if match[4] else None, match[1], config_file=config_file)
 
@@ -55,7 +64,7 @@ def _ask_openssh(target: SshTarget) -> dict[str, list[str]]:
     moved_home = own.exists() and str(Path.home()) != os.path.expanduser(f"~{getpass.getuser()}")
     options = {"-F": target.config_file or (own if moved_home else None), "-p": target.port, "-l": target.user}
     argv = ["ssh", "-G", *(str(word) for pair in options.items() if pair[1] for word in pair), "--", target.host]
-    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="surrogateescape")
     if done.returncode:
         raise InvalidError(f"cannot read the SSH settings of {target.host}: {done.stderr.strip()}")
     found: dict[str, list[str]] = {}
@@ -75,26 +84,39 @@ def settings_for(target: SshTarget) -> SshSettings:
     port = int(one("port", str(target.port or 22)))
     user = one("user") or target.user or getpass.getuser()
     tokens = {"%": "%", "h": hostname, "n": target.host, "p": str(port), "r": user, "d": str(Path.home())}
+    tokens |= {"i": str(os.getuid()), "l": os.uname().nodename, "L": os.uname().nodename.partition(".")[0]}
+    tokens |= {"u": os.environ.get("USER") or user}
 
     def expand(text: str) -> str:
         return re.sub(r"%(.)", lambda match: tokens.get(match[1], match[0]), text)
 
+    def located(text: str) -> str:
+        return os.path.expanduser(os.path.expandvars(expand(text)))
+
     def paths(written: list[str]) -> list[Path]:
-        return [path for text in written if (path := Path(expand(text)).expanduser()).is_file()]
+        return [path for text in written if (path := Path(located(text))).is_file()]
 
     jump = target.proxy_jump or ("" if target.proxy_command else one("proxyjump"))
     command = target.proxy_command or ("" if target.proxy_jump else one("proxycommand"))
+    if f" {PROXY_VERB} " in command:
+        # A cluster that has the name of a pool's host: following its entry would start skyplan without end.
+        command, found = "", {}
+    agent = one("identityagent", "SSH_AUTH_SOCK")
     defaults = [f"~/.ssh/id_{kind}" for kind in ("ed25519", "ecdsa", "rsa")]
     known_hosts = f"{one('userknownhostsfile', '~/.ssh/known_hosts')} {one('globalknownhostsfile')}".split()
     unchecked = target.reused_address or one("stricthostkeychecking") == "false"
+    keys = [target.identity_file] if target.identity_file else paths(found.get("identityfile", defaults))
     return SshSettings(
         hostname=hostname,
         port=port,
         user=user,
-        identity_files=[target.identity_file] if target.identity_file else paths(found.get("identityfile", defaults)),
+        identity_files=list(dict.fromkeys([*keys, *filter(Path.is_file, target.other_keys)])),
         known_hosts=[] if unchecked else paths(known_hosts),
         host_key_alias=one("hostkeyalias") or None,
         strict=not unchecked and one("stricthostkeychecking") == "true",
-        jumps=[] if jump in ("", "none") else jump.split(","),
+        jumps=[] if jump in ("", "none") else expand(jump).split(","),
         proxy_command=None if command in ("", "none") else expand(command),
+        agent=os.environ.get(agent) if agent == "SSH_AUTH_SOCK" else None if agent == "none" else located(agent),
+        identities_only=one("identitiesonly") == "yes",
+        timeout=setting("SKYPLAN_CONNECT_TIMEOUT", int(wait) if (wait := one("connecttimeout")).isdigit() else 0) or 15,
     )

@@ -1,6 +1,6 @@
 """Projects on `local` and on pools of real sshd hosts."""
 
-from contextlib import closing
+from contextlib import contextmanager
 
 import skyplan
 from skyplan.api.access import current_record
@@ -14,9 +14,16 @@ def on(provider, **cluster):
     return {"top": {"providers": {"lab": provider}}, "c": {"resources": resources, **cluster}}
 
 
-def self_stop_program(workspace, name="c"):
+@contextmanager
+def provider_of(workspace, name="c"):
     with reading(skyplan.load(workspace.folder / "skyplan.yaml")) as session:
         record = current_record(session, name)
-        handle = handle_of(record, session.state.project, session.state.owner)
-        with closing(session.providers[record.placement.provider]) as provider:
-            return provider.self_stop_program(handle)
+        yield (
+            session.providers[record.placement.provider],
+            handle_of(record, session.state.project, session.state.owner),
+        )
+
+
+def self_stop_program(workspace):
+    with provider_of(workspace) as (provider, cluster):
+        return provider.self_stop_program(cluster)
