@@ -11,7 +11,6 @@ from pathlib import Path
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
 from paramiko.agent import AgentSSH
-from paramiko.auth_strategy import AuthStrategy
 from paramiko.pkey import UnknownKeyType
 
 from .ssh_settings import SshSettings
@@ -76,7 +75,9 @@ def unlock(path: Path, settings: SshSettings) -> None:
             _ask_passphrase(path)
 
 
-class KeyLogin(AuthStrategy):
+class KeyLogin:
+    """What paramiko takes as an `auth_strategy`."""
+
     def __init__(self, settings: SshSettings) -> None:
         self._settings = settings
         self.began = False
@@ -98,7 +99,7 @@ class KeyLogin(AuthStrategy):
                 self.locked.remove(path)
                 yield key
 
-    def authenticate(self, transport: paramiko.Transport) -> None:  # type: ignore[override]
+    def authenticate(self, transport: paramiko.Transport) -> None:
         self.began = True
         tried = set()
         with closing(_Agent(self._settings.agent)) as agent:
