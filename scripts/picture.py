@@ -1,4 +1,4 @@
-"""The picture in the README: the real planner and renderer, on the specs below and the prices in picture_data/."""
+"""The picture in the README: a plan after an apply on moto, at the sample prices in picture_data/."""
 
 import os
 import tempfile
@@ -10,49 +10,46 @@ from unittest.mock import patch
 from rich.console import Console
 
 import skyplan
-from skyplan.api.session import Session
-from skyplan.planning.as_applied import state_after
-from skyplan.planning.inputs import Options
 from skyplan.render.terminal import line
 from skyplan.render.text import plan_lines
-from skyplan_schemas.records import Recorded
+from tests.support.cloud import Cloud
 
 SPEC = """
 project: vision
 ssh: {allowed_cidrs: [203.0.113.0/24]}
 defaults:
-  resources: {infra: aws/us-east-1, autostop: 1h}
+  resources: {infra: aws/us-east-1, image_id: ami-12c6146b}
 clusters:
 """
 BEFORE = """
   trainer: {num_nodes: 2, resources: {accelerators: "A100:8"}}
-  eval: {resources: {accelerators: A10G, image_id: ami-0a1}}
+  eval: {resources: {accelerators: A10G}}
   notebook: {resources: {accelerators: L4}}
 """
 AFTER = """
   trainer: {num_nodes: 4, resources: {accelerators: "A100:8"}}
-  eval: {resources: {accelerators: A10G, image_id: ami-0b2}}
+  eval: {resources: {accelerators: A10G, image_id: ami-0b2b2b2b}}
   notebook: {state: stopped, resources: {accelerators: L4}}
   sweep:
     matrix: {lr: ["0.1", "0.01"], seed: [1, 2]}
-    resources: {accelerators: L4, use_spot: true, autostop: {down: true}}
+    resources: {accelerators: L4, use_spot: true}
 """
 COLUMNS, CELL, ROW, MARGIN = 88, 8.4, 19, 18
 COLOURS = {None: "#e6edf3", "green": "#56d364", "yellow": "#e3b341", "red": "#ff7b72"}
 
 
 def _plan():
-    state, catalog = Recorded("vision"), Path(__file__).with_name("picture_data")
-    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, SKYPLAN_CATALOG=str(catalog)):
-        for clusters in (BEFORE, AFTER):
-            Path(folder, "skyplan.yaml").write_text(SPEC + clusters)
-            project = skyplan.load(folder)
-            with closing(Session(project, state)) as session:
-                plan = session.plan(project.desired, Options(), offline=True)
-                if clusters is BEFORE:
-                    state = state_after(plan, session.providers.traits, session.supplies.content)
-    # The picture stands for a plan against applied machines, which carries no notice about being offline.
-    return plan.but(speculative=None)
+    catalog = Path(__file__).with_name("picture_data")
+    with tempfile.TemporaryDirectory() as home, closing(Cloud()) as cloud:
+        environment = {"PATH": os.environ["PATH"], "HOME": home, "SKYPLAN_CATALOG": str(catalog)}
+        with patch.dict(os.environ, environment | cloud.environment, clear=True, AWS_EC2_METADATA_DISABLED="true"):
+            spec = Path(home, "skyplan.yaml")
+            spec.write_text(SPEC + BEFORE)
+            project = skyplan.load(spec)
+            outcome = skyplan.apply(project, skyplan.plan(project))
+            assert outcome.ok, outcome.failed
+            spec.write_text(SPEC + AFTER)
+            return skyplan.plan(skyplan.load(spec))
 
 
 def _spans(text):

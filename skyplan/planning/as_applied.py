@@ -1,10 +1,10 @@
 """The state that a plan made from nothing would leave, so that another spec can be planned against it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from skyplan_schemas.machines import Power, Traits
+from skyplan_schemas.machines import Disk, Power, Traits
 from skyplan_schemas.plan import Change, Plan
-from skyplan_schemas.records import ClusterRecord, NodeRecord, Recorded
+from skyplan_schemas.records import ClusterRecord, NodeRecord, Recorded, VolumeRecord
 from skyplan_schemas.request import ClusterRequest
 
 from .features import steps_for
@@ -32,6 +32,23 @@ def _machines(change: Change) -> ClusterRecord:
     )
 
 
+def _volume(change: Change, clusters: Iterable[ClusterRecord]) -> VolumeRecord:
+    request, offer = change.work.volume, change.placement
+    assert request and offer
+    heads = [record.nodes[0].id for record in clusters if change.name in record.request.volumes.values()]
+    return VolumeRecord(
+        uid=change.key,
+        name=change.name,
+        request=request,
+        provider=offer.provider,
+        region=offer.region,
+        zone=offer.zone,
+        disk=Disk(id=request.existing or change.name, zone=offer.zone, size=request.size, attached_to=heads),
+        protected=bool(request.prevent_destroy),
+        price=change.hourly_cost.after or change.storage_cost.after,
+    )
+
+
 def _set_up(record: ClusterRecord, needs: Needs) -> ClusterRecord:
     steps = [step for step in steps_for(needs) if step.digest]
     return record.but(
@@ -56,6 +73,12 @@ def state_after(
             known = addresses(request.references, records)
             needs = Needs(request, offer, traits(offer.provider), content(name, request, None), known)
             records[name] = _set_up(record, needs)
+    volumes = {change.key: _volume(change, records.values()) for change in plan.changes if change.kind == "volume"}
     return Recorded(
-        plan.project, owner="base", clusters=records, providers=plan.basis.providers, outputs=plan.basis.outputs or {}
+        plan.project,
+        owner="base",
+        clusters=records,
+        volumes=volumes,
+        providers=plan.basis.providers,
+        outputs=plan.basis.outputs or {},
     )

@@ -77,5 +77,6 @@ def drift_lines(drift: Sequence[Drift]) -> list[str]:
     ranks: dict[tuple[str, str], list[int]] = {}
     for item in drift:
         found = f"{item.path} was {words.value(item.expected, 200)}, and is {words.value(item.found, 200)}"
+        found += item.reason and f" ({item.reason})"
         ranks.setdefault((item.name, found), []).extend([] if item.rank is None else [item.rank])
     return [f"{name}{f' {words.ranks(on)}' if on else ''}: {found}" for (name, found), on in ranks.items()]

@@ -87,7 +87,7 @@ def _config_models(kinds: Iterable[str]) -> dict[str, type[ProviderConfig]]:
 def spec_schema(kinds: Iterable[str] | None = None) -> Schema:
     """It knows the keys of the given kinds of provider: by default, of all that are installed."""
     configs = _config_models(installed() if kinds is None else kinds)
-    models: list[type[BaseModel]] = [Spec, ProviderConfig, *configs.values()]
+    models: list[type[BaseModel]] = [Spec, *configs.values()]
     refs, made = models_json_schema([(model, "validation") for model in models], schema_generator=_AsWritten)
     definitions = {name: _loosen(schema) for name, schema in made["$defs"].items()}
     for name, definition in definitions.items():
@@ -109,7 +109,7 @@ def spec_schema(kinds: Iterable[str] | None = None) -> Schema:
             f"^{kind}$": {"if": typed, "then": _ref("Provider"), "else": block} for kind, block in blocks.items()
         },
     }
-    return {
+    schema = {
         "$schema": _DIALECT,
         "title": "skyplan spec",
         "description": "A project's clusters, or a bare SkyPilot task. `skyplan validate` checks more than this does.",
@@ -117,8 +117,8 @@ def spec_schema(kinds: Iterable[str] | None = None) -> Schema:
         "if": {"anyOf": [{"required": ["project"]}, {"required": ["clusters"]}]},
         "then": _ref("Spec"),
         "else": _ref("Cluster"),
-        "$defs": definitions,
     }
+    return schema | {"$defs": _used(schema, definitions)}
 
 
 def _reachable(schema: Any, definitions: Schema, found: set[str]) -> set[str]:
@@ -128,6 +128,10 @@ def _reachable(schema: Any, definitions: Schema, found: set[str]) -> set[str]:
     for part in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
         _reachable(part, definitions, found)
     return found
+
+
+def _used(schema: Schema, definitions: Schema) -> Schema:
+    return {name: definitions[name] for name in sorted(_reachable(schema, definitions, set()))}
 
 
 def _printed_schema(model: type[BaseModel], title: str) -> Schema:
@@ -141,8 +145,7 @@ def _printed_schema(model: type[BaseModel], title: str) -> Schema:
         for key in private.get(name, ()):
             del definition["properties"][key]
     always = ["format_version", "project", "changes" if model is Plan else "clusters"]
-    used = {name: definitions[name] for name in sorted(_reachable(schema, definitions, set()))}
-    return {"$schema": _DIALECT, **schema, "title": title, "required": always, "$defs": used}
+    return {"$schema": _DIALECT, **schema, "title": title, "required": always, "$defs": _used(schema, definitions)}
 
 
 SCHEMAS: dict[str, Callable[[], Schema]] = {

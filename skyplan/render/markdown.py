@@ -116,9 +116,9 @@ def _table(title: str, changes: Sequence[Change]) -> _Section:
 
 
 def _diff(block: Block) -> str:
-    # Each line begins with a mark or four spaces, so none can close the fence or be a GitLab quick action.
+    # Each line begins with a mark, so none can close the fence or be a GitLab quick action.
     lines = [f"# {block.first.action} {_one_line(words.some(block.names, 12))}"]
-    return "\n".join(lines + [f"{mark:4}{_one_line(text)}" for text, mark in block.details])
+    return "\n".join(lines + [f"{mark or '*':4}{_one_line(text)}" for text, mark in block.details])
 
 
 def _diffs(changes: Sequence[Change]) -> _Section:
@@ -132,6 +132,8 @@ def plan_markdown(plan: Plan, limit: int = COMMENT_LIMIT) -> str:
     if refusals := len(plan.violations) + len(plan.errors):
         counts += f", {words.count(refusals, 'error')}"
     text = f"**{counts}** in {code(plan.project)}. Cost: {code(words.cost_line(plan))}\n"
+    if disks := words.storage_line(plan):
+        text = f"{text.rstrip()}. Disks: {code(disks)}\n"
     if plan.speculative:
         text += f"\n> **This plan cannot be applied:** {code(plan.speculative)}\n"
     rest = [

@@ -79,6 +79,8 @@ def plan_lines(plan: Plan, width: int | None = None) -> list[Text]:
     if notices:
         sections.append(paragraphs(*notices))
     summary = f"Plan: {words.tally(plan.changes)}." if plan.changes else "No changes."
-    totals = pack([line((summary, "bold")), line(f"Cost: {words.cost_line(plan)}")], width, "", gap="   ")
+    disks = words.storage_line(plan)
+    parts = [line((summary, "bold")), line(f"Cost: {words.cost_line(plan)}"), line(disks and f"Disks: {disks}")]
+    totals = pack(parts, width, "", gap="   ")
     sections.append(paragraphs(*totals, indent=_INDENT))
     return [text for section in sections for text in (*section, line())][:-1]

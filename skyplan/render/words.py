@@ -70,6 +70,14 @@ def cost_line(plan: Plan) -> str:
     return line
 
 
+def storage_line(plan: Plan) -> str:
+    cost = plan.storage_cost
+    if not (cost.before or cost.after):
+        return ""
+    amounts = [None if amount is None else amount * HOURS_A_MONTH for amount in (cost.before, cost.after)]
+    return " -> ".join(dict.fromkeys(dollars(amount) + "/month" * (amount is not None) for amount in amounts))
+
+
 def tally(changes: Iterable[Change]) -> str:
     actions = [change.action for change in changes]
     return ", ".join(f"{actions.count(action)} to {action}" for action in Action if action in actions)
