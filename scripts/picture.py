@@ -34,14 +34,15 @@ AFTER = """
     matrix: {lr: ["0.1", "0.01"], seed: [1, 2]}
     resources: {accelerators: L4, use_spot: true}
 """
-COLUMNS, CELL, ROW, MARGIN = 88, 8.4, 19, 18
+COLUMNS, CELL, ROW, MARGIN = 96, 8.4, 19, 18
 COLOURS = {None: "#e6edf3", "green": "#56d364", "yellow": "#e3b341", "red": "#ff7b72"}
 
 
 def _plan():
     catalog = Path(__file__).with_name("picture_data")
     with tempfile.TemporaryDirectory() as home, closing(Cloud()) as cloud:
-        environment = {"PATH": os.environ["PATH"], "HOME": home, "SKYPLAN_CATALOG": str(catalog)}
+        kept = {name: value for name, value in os.environ.items() if name.startswith(("PATH", "MOTO_"))}
+        environment = kept | {"HOME": home, "SKYPLAN_CATALOG": str(catalog)}
         with patch.dict(os.environ, environment | cloud.environment, clear=True, AWS_EC2_METADATA_DISABLED="true"):
             spec = Path(home, "skyplan.yaml")
             spec.write_text(SPEC + BEFORE)

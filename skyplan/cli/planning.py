@@ -22,7 +22,7 @@ class PlanFormat(StrEnum):
     MARKDOWN = "markdown"
 
 
-PlanFormatFlag = Annotated[PlanFormat, typer.Option("--format", help="How to print the plan.")]
+PlanFormatFlag = Annotated[PlanFormat, typer.Option("--format", help="How to print the result.")]
 
 
 def print_plan(made: "Plan", format: PlanFormat = PlanFormat.TEXT) -> None:

@@ -28,6 +28,7 @@ class Document(StrEnum):
     SPEC = "spec"
     PLAN = "plan"
     STATUS = "status"
+    COST = "cost"
 
 
 @command(app, example="skyplan plan --out pr.plan && skyplan comment pr.plan")
@@ -75,9 +76,11 @@ def comment(
 @command(app, example="skyplan schema > skyplan.schema.json")
 def schema(
     common: Common,
-    document: Annotated[Document, typer.Argument(help="spec, plan or status.", metavar="[DOCUMENT]")] = Document.SPEC,
+    document: Annotated[
+        Document, typer.Argument(help="spec, plan, status or cost.", metavar="[DOCUMENT]")
+    ] = Document.SPEC,
 ) -> None:
-    """Print the JSON Schema of the spec, or of the JSON of plan or status."""
+    """Print a JSON Schema: the spec's, or that of --format json."""
     from skyplan.render.as_json import dumps
     from skyplan.render.json_schema import SCHEMAS
 

@@ -45,7 +45,7 @@ def _volume(change: Change, clusters: Iterable[ClusterRecord]) -> VolumeRecord:
         zone=offer.zone,
         disk=Disk(id=request.existing or change.name, zone=offer.zone, size=request.size, attached_to=heads),
         protected=bool(request.prevent_destroy),
-        price=change.hourly_cost.after or change.storage_cost.after,
+        price=change.storage_cost.after,
     )
 
 

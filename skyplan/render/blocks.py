@@ -35,7 +35,7 @@ class Block:
 
     @property
     def cost(self) -> Cost:
-        each, times = self.first.hourly_cost, len(self.changes)
+        each, times = words.own_cost(self.first), len(self.changes)
         return Cost(**{key: None if value is None else value * times for key, value in each})
 
 
@@ -58,7 +58,7 @@ def blocks_of(changes: Sequence[Change]) -> list[Block]:
     for change in sorted(changes, key=lambda change: not change.destructive):
         details = (*(text for item in change.diff for text in _diff(item)), *map(Detail, words.work_lines(change)))
         facts = (change.kind, change.action, words.size(change), words.place(change), words.danger(change))
-        alike.setdefault((details, f"{facts} {change.hourly_cost}"), []).append(change)
+        alike.setdefault((details, f"{facts} {words.own_cost(change)}"), []).append(change)
     return [
         Block(group, details)
         for (details, _), members in alike.items()

@@ -12,6 +12,7 @@ from skyplan_schemas.base import listed, lowered
 from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.plan import Plan
 from skyplan_schemas.spec import ProviderConfig, Spec
+from skyplan_schemas.spending import Spending
 from skyplan_schemas.status import Status
 
 from .as_json import PRIVATE_TO_OFFERS
@@ -94,6 +95,12 @@ def spec_schema(kinds: Iterable[str] | None = None) -> Schema:
         # `defaults`, a task file or an anchor may give the rest of a mapping.
         if name not in ("Spec", "Backend", "Logs", "Stage"):
             definition.pop("required", None)
+    for name in ("Resources", "Choice"):
+        keys = definitions[name]["properties"]
+        keys["gpus"] = keys["accelerators"] | {"description": "SkyPilot's other name for `accelerators`."}
+    definitions["Cluster"]["properties"]["experimental"] = {"description": "SkyPilot's older place for `config`."}
+    for name in ("Cluster", "Resources", "Choice"):
+        definitions[name]["patternProperties"] = {"^_": {"description": "One of SkyPilot's private keys."}}
     blocks = {kind: refs[model, "validation"] for kind, model in configs.items()}
     typed = {"type": "object", "required": ["type"]}
     definitions["Provider"] = {
@@ -152,4 +159,5 @@ SCHEMAS: dict[str, Callable[[], Schema]] = {
     "spec": spec_schema,
     "plan": lambda: _printed_schema(Plan, "skyplan plan --format json"),
     "status": lambda: _printed_schema(Status, "skyplan status --format json"),
+    "cost": lambda: _printed_schema(Spending, "skyplan cost --format json"),
 }

@@ -110,9 +110,16 @@ def _table(title: str, changes: Sequence[Change]) -> _Section:
     rows = []
     for change in sorted(changes, key=lambda change: not change.destructive):
         action = f"**{change.action}**" if change.destructive else change.action
-        facts = (change.name, words.size(change), words.place(change), words.cost_change(change.hourly_cost))
+        cost = words.own_cost(change)
+        facts = (
+            change.name,
+            words.size(change),
+            words.place(change),
+            words.cost_change(cost),
+            words.monthly_change(cost),
+        )
         rows.append((_row([action, *map(_cell, facts)]), 1))
-    return _Section(f"#### {title}", rows, _table_head(["Action", "Name", "Size", "Where", "Cost"]))
+    return _Section(f"#### {title}", rows, _table_head(["Action", "Name", "Size", "Where", "Hourly", "Monthly"]))
 
 
 def _diff(block: Block) -> str:

@@ -38,9 +38,9 @@ def _blocks(changes: Sequence[Change], width: int | None) -> Iterator[Text]:
             line((f"{symbol:>3} {_title(block):{name_width}}", f"bold {colour}")),
             line((f"{change.action:{action_width}}", colour)),
             line(words.size(change) + each),
-            line(words.place(change)),
-            line(words.cost_change(block.cost)),
             line((danger and danger + each, "bold red")),
+            line(words.cost_change(block.cost)),
+            line(words.place(change)),
         ]
         yield from pack(facts, width, _INDENT)
         if each:

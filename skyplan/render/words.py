@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Any
 
+from skyplan.planning.cost import HOURS_A_MONTH
 from skyplan_schemas.machines import Offer
 from skyplan_schemas.plan import Action, Change, Cost, DiffItem, Plan
 
-HOURS_A_MONTH = 730
 # Control characters, and those that reorder text, would let a value redraw the plan.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
@@ -50,6 +50,16 @@ def rate(amount: float | None) -> str:
     return "unknown" if amount is None else f"{dollars(amount)}/h"
 
 
+def own_cost(change: Change) -> Cost:
+    return change.storage_cost if change.kind == "volume" else change.hourly_cost
+
+
+def monthly_change(cost: Cost) -> str:
+    if cost.before is None or cost.after is None or cost.before == cost.after:
+        return ""
+    return f"{dollars((cost.after - cost.before) * HOURS_A_MONTH, signed=True, whole=True)}/month"
+
+
 def cost_change(cost: Cost) -> str:
     if cost.after is None:
         return "price unknown"
@@ -61,8 +71,8 @@ def cost_change(cost: Cost) -> str:
 def cost_line(plan: Plan) -> str:
     cost = plan.hourly_cost
     line = rate(cost.after) if cost.before == cost.after else f"{rate(cost.before)} -> {rate(cost.after)}"
-    if cost.before is not None and cost.after is not None and cost.before != cost.after:
-        line += f" ({dollars((cost.after - cost.before) * HOURS_A_MONTH, signed=True, whole=True)}/month)"
+    if monthly := monthly_change(cost):
+        line += f" ({monthly})"
     if cost.at_most != cost.after:
         line += f", at most {rate(cost.at_most)}"
     if plan.unpriced:
@@ -72,7 +82,7 @@ def cost_line(plan: Plan) -> str:
 
 def storage_line(plan: Plan) -> str:
     cost = plan.storage_cost
-    if not (cost.before or cost.after):
+    if cost.before == cost.after == 0:
         return ""
     amounts = [None if amount is None else amount * HOURS_A_MONTH for amount in (cost.before, cost.after)]
     return " -> ".join(dict.fromkeys(dollars(amount) + "/month" * (amount is not None) for amount in amounts))
@@ -145,6 +155,8 @@ def work_lines(change: Change) -> list[str]:
                 lines.append(f"{action} {ranks(chosen)}")
     if change.action == Action.CREATE and change.work.power == "stopped":
         lines.append("then stop it; setup runs when it starts")
+    if change.work.power == "stopped" and (disks := change.storage_cost.after):
+        lines.append(f"its disks still cost {dollars(disks * HOURS_A_MONTH)}/month")
     fresh: dict[str, list[str]] = {}
     for label, run in [*((run.name, run) for run in change.steps), *((f'setup "{r.name}"', r) for r in change.stages)]:
         where = "" if set(run.ranks) == everywhere else f" on {ranks(run.ranks)}"
