@@ -13,7 +13,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from paramiko.agent import AgentSSH
 from paramiko.pkey import UnknownKeyType
 
-from .ssh_settings import SshSettings
+from .ssh_settings import SshSettings, SshTarget, settings_for
 
 _UNREADABLE = (OSError, ValueError, TypeError, UnsupportedAlgorithm, paramiko.SSHException, UnknownKeyType)
 _unlocked: dict[Path, paramiko.PKey | None] = {}
@@ -68,11 +68,13 @@ def _in_agent(path: Path, held: Sequence[paramiko.PKey]) -> paramiko.PKey | None
     return next((key for key in held if key.get_base64() == public), None)
 
 
-def unlock(path: Path, settings: SshSettings) -> None:
+def unlock(path: Path) -> None:
     """Ask now for a passphrase that a login would need later, when progress is being drawn."""
-    with closing(_Agent(settings.agent)) as agent:
-        if path.is_file() and not _read(path) and not _in_agent(path, agent.get_keys()):
-            _ask_passphrase(path)
+    if sys.stdin and sys.stdin.isatty() and path.is_file() and not _read(path):
+        # Any address shows what `Host *` says about the agent. Nothing is dialled.
+        with closing(_Agent(settings_for(SshTarget("localhost")).agent)) as agent:
+            if not _in_agent(path, agent.get_keys()):
+                _ask_passphrase(path)
 
 
 class KeyLogin:

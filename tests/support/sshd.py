@@ -68,15 +68,17 @@ class Sshd:
         self.port = free_port()
         self.hosts = []
 
-    def add(self, address=None):
+    def add(self, address=None, config="", **environment):
+        """`config` is more lines for sshd, and `environment` more variables for each login."""
         address = address or f"127.0.0.{len(self.hosts) + 2}"
         host = Host(address, self.port, self.folder / address / "home")
         host.home.mkdir(parents=True)
         host.new_host_key()
+        variables = " ".join(f'"{name}={value}"' for name, value in {"HOME": host.home, **environment}.items())
         (host.folder / "config").write_text(
             f"ListenAddress {address}:{self.port}\nHostKey {host.folder}/host_key\n"
             f"AuthorizedKeysFile {self.key}.pub {host.home}/.ssh/authorized_keys\n"
-            f"StrictModes no\nPidFile none\nUsePAM no\nPasswordAuthentication no\nSetEnv HOME={host.home}\n"
+            f"StrictModes no\nPidFile none\nUsePAM no\nPasswordAuthentication no\nSetEnv {variables}\n{config}\n"
         )
         host.start()
         self.hosts.append(host)
@@ -93,6 +95,10 @@ class Sshd:
             "hosts": hosts,
             **keys,
         }
+
+    def block(self, *hosts, **keys):
+        """A provider's block for hosts that are there already, or for names."""
+        return self.pool(0, hosts=[getattr(host, "address", host) for host in hosts], **keys)
 
     def files(self):
         return sorted(str(path) for host in self.hosts for path in host.home.iterdir())

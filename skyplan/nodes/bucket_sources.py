@@ -1,0 +1,33 @@
+"""The local files that go into a named bucket."""
+
+import posixpath
+from collections.abc import Sequence
+
+from skyplan.planning.features.buckets import UPLOADS
+from skyplan.planning.steps import digest_of
+from skyplan_schemas.mounts import BucketMount, is_local_source
+from skyplan_schemas.request import ClusterRequest
+
+from .tree import Entry, Scanner
+
+
+def files_to_upload(scanner: Scanner, sources: Sequence[str]) -> dict[str, Entry]:
+    """By key. As in SkyPilot, one folder fills the bucket's root, and several sources each keep their name."""
+    files = {}
+    for source in sources:
+        for path, entry in scanner.tree(ClusterRequest(file_mounts={"~": source})).entries.items():
+            inside, name = path.removeprefix("~"), posixpath.basename(source)
+            if entry.digest.startswith(("file:", "program:")):
+                keeps_name = not inside or (len(sources) > 1 and name.strip("."))
+                files[name + inside if keeps_name else inside[1:]] = entry
+    return files
+
+
+def upload_digests(scanner: Scanner, request: ClusterRequest) -> dict[str, dict[str, str]]:
+    """For `Content.watched`."""
+    digests = {
+        path: digest_of({key: entry.digest for key, entry in files_to_upload(scanner, mount.source).items()})
+        for path, mount in request.file_mounts.items()
+        if isinstance(mount, BucketMount) and mount.source and all(map(is_local_source, mount.source))
+    }
+    return {UPLOADS: digests} if digests else {}

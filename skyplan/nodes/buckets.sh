@@ -1,0 +1,232 @@
+#!/bin/sh
+# Buckets on a node, through rclone: buckets.sh RUNTIME VERB ARGUMENTS...
+# It also rests on the node, where hooks run it with no client.
+# RUNTIME/buckets/KEY holds settings, rclone.conf, done, and for a mount its cache, log and pid.
+runtime=$1 verb=$2
+shift 2
+base=$runtime/buckets
+umask 022
+
+fail() {
+    printf '%s\n' "$1" >&2
+    exit 1
+}
+
+pause() {
+    sleep "$1" 2>/dev/null || sleep 1
+}
+
+# load KEY: sets what `settings` holds, and the environment that rclone gets.
+load() {
+    folder=$base/$1
+    path='' url='' remote='' flags='' prefix='' secrets='' node_home='' host_home='' container=''
+    # shellcheck source=/dev/null
+    . "$folder/settings" || exit
+    case $path in "~"*) path=$node_home${path#?} ;; esac
+    device=skyplan-$1-$(printf %s "$runtime" | cksum | cut -d ' ' -f 1)
+    for name in $secrets; do
+        [ ! -f "$runtime/secrets/$name" ] || export "$name=$(cat "$runtime/secrets/$name")"
+    done
+    # A store's own keys, such as R2_ACCESS_KEY_ID, go before Amazon's.
+    if [ "$prefix" != AWS_ ] && own=$(printenv "${prefix}ACCESS_KEY_ID"); then
+        export AWS_ACCESS_KEY_ID="$own" "AWS_SECRET_ACCESS_KEY=$(printenv "${prefix}SECRET_ACCESS_KEY")"
+        unset AWS_SESSION_TOKEN AWS_PROFILE
+    fi
+    [ ! -f "$runtime/secrets/GOOGLE_CREDENTIALS" ] ||
+        export GOOGLE_APPLICATION_CREDENTIALS="$runtime/secrets/GOOGLE_CREDENTIALS"
+    # Credentials that the spec put on the node go before those of the host's account.
+    HOME=$host_home
+    for place in .aws .azure .config/gcloud; do
+        [ ! -d "$node_home/$place" ] || HOME=$node_home
+    done
+    export HOME RCLONE_CONFIG="$folder/rclone.conf"
+}
+
+rclone() {
+    "$base/rclone" "$@" </dev/null
+}
+
+last_lines() {
+    grep -v '^$' "$1" | tail -n 3 | cut -c 1-500
+}
+
+make_folder() {
+    mkdir -p "$1" 2>/dev/null && [ -w "$1" ] && return
+    sudo -n mkdir -p "$1" 2>/dev/null && sudo -n chown "$(id -u):$(id -g)" "$1" && return
+    fail "cannot write in $1"
+}
+
+mounted() {
+    { cat /proc/self/mounts 2>/dev/null || mount; } | grep -q "^$device "
+}
+
+serving() {
+    read -r pid 2>/dev/null <"$folder/pid" || return
+    # After a restart, the number may be another process's.
+    { cat "/proc/$pid/cmdline" 2>/dev/null || ps -p "$pid" -ww -o args= 2>/dev/null; } | grep -q -F "${folder##*/}"
+}
+
+# unmount [-z]: with -z, even while it is in use.
+unmount() {
+    ! mounted || { fusermount3 -u "$@" "$path" || fusermount -u "$@" "$path" || umount ${1:+-l} "$path"; } 2>/dev/null
+}
+
+# The files of a mount that are not yet in the bucket. rclone notes each beside its cache, so this needs no port.
+unsent() {
+    (cd "$folder/cache/vfsMeta/bucket/${remote#*:}" 2>/dev/null && find . -type f -exec grep -L -s '"Dirty": false' {} +)
+}
+
+flush() {
+    fewest='' failures=0 polls=0
+    while files=$(unsent) || true; [ -n "$files" ]; do
+        serving || fail "$path is not mounted, and files in $folder/cache/vfs never reached $url"
+        # rclone sends a file once it is closed, which a program that is still running may never do.
+        # shellcheck disable=SC2010 # only ls reads every link in one go
+        open=$(ls -l /proc/[0-9]*/fd 2>/dev/null | grep -F -e "-> $(cd "$path" && pwd -P)/")
+        count=$(printf '%s\n' "$files" | while IFS= read -r file; do
+            case "$open
+" in *"${file#.}
+"*) ;; *) echo ;; esac
+        done | wc -l)
+        [ "$count" -gt 0 ] || { echo "still open in $path, and so not yet in $url: $files" >&2 && return; }
+        failed=$(grep -c 'failed to upload' "$folder/log")
+        if [ "$count" -lt "${fewest:-$((count + 1))}" ]; then fewest=$count failures=$failed polls=0; fi
+        polls=$((polls + 1))
+        [ "$polls" != 20 ] || echo "waiting for $((count)) file(s) to reach $url" >&2
+        if [ "$polls" -gt 20 ] && [ "$failed" -gt $((failures + 2)) ] || [ "$polls" -gt 21600 ]; then
+            fail "$((count)) file(s) of $path cannot be uploaded to $url: $(last_lines "$folder/log")"
+        fi
+        if [ "$polls" -lt 20 ]; then pause 0.2; else sleep 1; fi
+    done
+}
+
+take_down() {
+    if serving; then
+        flush
+        unmount || fail "$path is in use. End the job or the shell that uses it, and apply again."
+        tries=0
+        while serving && [ $((tries += 1)) -lt 300 ]; do pause 0.1; done
+    fi
+    unmount -z
+    rm -f "$folder/done"
+}
+
+# Which way in works: the node's credentials, or none, as for a public bucket.
+find_access() {
+    for way in "$1" "$2"; do
+        printf '%s\n' "$way" >"$RCLONE_CONFIG"
+        [ -z "${AZURE_STORAGE_ACCOUNT_KEY:-}" ] || printf 'key = %s\n' "$AZURE_STORAGE_ACCOUNT_KEY" >>"$RCLONE_CONFIG"
+        # With markers, a folder that holds nothing yet would be an error.
+        { RCLONE_CONFIG_BUCKET_DIRECTORY_MARKERS=false "$base/rclone" lsf --retries 1 --low-level-retries 2 \
+            --contimeout 20s "$remote" </dev/null 2>"$folder/said" && : >"$folder/listed"; } | head -n 1 >"$folder/first"
+        if [ -s "$folder/first" ] || [ -e "$folder/listed" ]; then rm -f "$folder/listed" && return; fi
+        complaint=${complaint:-$(last_lines "$folder/said")}
+    done
+    return 1
+}
+
+# each_mount FUNCTION: one that fails does not keep the others from their turn.
+each_mount() {
+    status=0
+    for pid_file in "$base"/*/pid; do
+        [ -f "$pid_file" ] || continue
+        key=${pid_file%/pid}
+        (load "${key##*/}" && "$@") || status=1
+    done
+    return "$status"
+}
+
+case $verb in
+keep)
+    # keep KEY...: unmounts and forgets every other. No object in a bucket, and no copy on the node, is deleted.
+    for settings in "$base"/*/settings; do
+        key=${settings%/settings} && key=${key##*/}
+        case " $* " in *" $key "*) continue ;; esac
+        [ ! -f "$settings" ] || (
+            load "$key"
+            [ ! -f "$folder/pid" ] || { flush && take_down && { rmdir "$path" 2>/dev/null || true; }; } || exit
+            rm -rf "$folder"
+        ) || exit
+    done
+    ;;
+configure)
+    # configure KEY SETTINGS CONFIG ANONYMOUS_CONFIG. Status 5 means that the bucket cannot be read.
+    umask 077
+    mkdir -p "$base/$1" && printf '%s\n' "$2" >"$base/$1/settings" && load "$1" || exit
+    find_access "$3" "$4" || { printf '%s\n' "$complaint" >&2 && exit 5; }
+    ;;
+copy)
+    # copy KEY DIGEST
+    load "$1"
+    [ "$(cat "$folder/done" 2>/dev/null)" != "$2" ] || exit 0
+    case $remote in */*) [ -s "$folder/first" ] || fail "there is nothing at $url" ;; esac
+    if rclone lsjson --stat "$remote" 2>/dev/null | grep -q '"IsDir": *false'; then
+        [ ! -d "$path" ] || path=$path/${remote##*/}
+        [ -d "${path%/*}/" ] || make_folder "${path%/*}"
+    else
+        make_folder "$path"
+    fi
+    rclone copyto --transfers 16 --checkers 16 --use-server-modtime "$remote" "$path" 2>"$folder/said" ||
+        fail "$(last_lines "$folder/said")"
+    printf '%s\n' "$2" >"$folder/done"
+    ;;
+prepare)
+    # prepare KEY DIGEST: says "serve" unless it is already mounted just so.
+    load "$1"
+    if serving && mounted && [ "$(cat "$folder/done" 2>/dev/null)" = "$2" ]; then exit 0; fi
+    take_down || exit
+    if [ "$(uname)" = Linux ]; then
+        [ -r /dev/fuse ] || fail "the node has no /dev/fuse. Use \`mode: COPY\`."
+        command -v fusermount3 >/dev/null 2>&1 || command -v fusermount >/dev/null 2>&1 ||
+            fail "the node has no fusermount3. Install its package fuse3, or use \`mode: COPY\`."
+    fi
+    make_folder "$path"
+    [ -z "$(ls -A "$path")" ] || fail "$path is not empty, and a mount would hide its files. Move them, or mount elsewhere."
+    if [ -n "$container" ] && [ "$(id -u)" != 0 ] && ! grep -q -s '^user_allow_other' /etc/fuse.conf; then
+        # Without it, the container's engine cannot enter the mount.
+        [ "$container" != own ] || echo user_allow_other | sudo -n tee -a /etc/fuse.conf >/dev/null
+    fi
+    rm -f "$folder/pid" && : >"$folder/log" && echo serve
+    ;;
+serve)
+    # serve KEY: the detached daemon.
+    load "$1"
+    echo "$$" >"$folder/pid"
+    if [ -n "$container" ] && { [ "$(id -u)" = 0 ] || grep -q -s '^user_allow_other' /etc/fuse.conf; }; then
+        flags="$flags --allow-other"
+    fi
+    if ! command -v fusermount3 >/dev/null 2>&1 && older=$(command -v fusermount); then
+        mkdir -p "$folder/bin" && ln -sf "$older" "$folder/bin/fusermount3" && PATH=$PATH:$folder/bin
+    fi
+    cd / || exit
+    # shellcheck disable=SC2086 # words that were checked
+    until rclone mount --devname "$device" --cache-dir "$folder/cache" $flags "$remote" "$path" >>"$folder/log" 2>&1; do
+        # One that dies, as when memory runs out, comes back. One that never came up does not.
+        [ -e "$folder/done" ] && sleep 1 && unmount -z || exit
+    done
+    ;;
+await)
+    # await KEY DIGEST
+    load "$1"
+    tries=0
+    until mounted; do
+        if [ $((tries += 1)) -gt 3000 ] || { [ -s "$folder/pid" ] && ! serving; }; then
+            fail "$(last_lines "$folder/log")"
+        fi
+        pause 0.05
+    done
+    printf '%s\n' "$2" >"$folder/done"
+    ;;
+flush) each_mount flush ;;
+leave)
+    # The node is about to stop or go, and that must work whatever becomes of its buckets.
+    each_mount flush
+    each_mount unmount -z || true
+    ;;
+store-logs)
+    # store-logs FOLDER SUBPATH
+    load logs
+    rclone copy --ignore-times --no-traverse --retries 2 --low-level-retries 3 "$1" "$remote/$2"
+    ;;
+*) fail "unknown verb $verb" ;;
+esac
