@@ -97,6 +97,9 @@ def plan(
     print_plan(made, format)
     report_plan(made)
     refuse_if_faulty(made)
+    unseen = [notice for notice in made.warnings if notice.code == "unknown"]
+    if detailed_exitcode and refresh_only and unseen:
+        raise SkyplanError("some machines could not be seen, so they may have drifted", "The warnings say which.")
     if detailed_exitcode and (made.changes or (refresh_only and made.drift)):
         raise typer.Exit(2)
 

@@ -124,3 +124,23 @@ def test_help_imports_nothing_heavy():
     program = "import sys; from skyplan.cli.main import run; run(['--help']); print(*sys.modules, file=sys.stderr)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stderr.split()
     assert {"pydantic", "paramiko", "deepdiff", "boto3", "httpx"}.isdisjoint(loaded)
+
+
+def test_the_list_of_commands_cuts_no_description(workspace):
+    assert "..." not in on_screen(workspace, "--help").partition("Commands:")[2]
+
+
+def test_a_drift_check_that_cannot_see_does_not_pass(workspace, sshd):
+    workspace.spec({"providers": {"lab": sshd.pool(1)}}, box={"resources": {"infra": "lab"}})
+    workspace.run("apply", "-y")
+    workspace.run("plan", "--refresh-only", "--detailed-exitcode")
+    sshd.close()
+    assert "could not be seen" in workspace.run("plan", "--refresh-only", "--detailed-exitcode", status=1).err
+
+
+def test_a_wide_table_folds_to_the_screen(workspace):
+    workspace.spec(**{"a-cluster-with-a-name-that-is-much-longer-than-most": LOCAL})
+    workspace.run("apply", "-y")
+    shown = on_screen(workspace, "status", NO_COLOR="1")
+    assert max(map(len, shown.splitlines())) <= 80 and shown.count("\n") == 4
+    assert sorted(shown.split()) == sorted(workspace.run("status").out.split())
