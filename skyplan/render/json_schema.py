@@ -68,6 +68,8 @@ def _loosen(schema: Any) -> Any:
         return notes | {"anyOf": [schema, {"type": ["string", "null"], "pattern": _EXPRESSION}]}
     if (kind := schema.get("type")) == "string":
         schema["type"] = ["string", "number", "boolean", "null"]
+        if "pattern" in schema:
+            schema["pattern"] += f"|{_EXPRESSION}"
     elif isinstance(kind, str):
         # `pattern` bears only on the text.
         schema |= {
