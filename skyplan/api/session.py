@@ -98,7 +98,7 @@ class Session:
             if unlisted - observation.silent.keys():
                 needed = {change.placement.provider for change in plan.changes if change.placement}
                 plan = make_plan(replace(world, observation=self.observer.look(unlisted, needed)))
-            plan = with_missing_buckets(plan)
+            plan = with_missing_buckets(plan, world, self.providers, self.supplies)
         used = {site.provider for site in _offers_to_try(plan)} | self.state.providers.keys()
         entries = {
             name: self.providers.entry(name).but(account=self.observer.accounts.get(name) or self._pinned(name))

@@ -44,6 +44,10 @@ def _key_problem(change: Change, record: ClusterRecord | None, supplies: Supplie
     renamed = any(item.path == "ssh.identity_file" for item in change.diff)
     if not (connects or renamed or change.ranks(Action.CREATE)):
         return None
+    if connects:
+        from skyplan.provider.ssh_keys import unlock
+
+        unlock(key_path(ssh, supplies.folder))
     key = public_key(key_path(ssh, supplies.folder))
     if (connects or renamed) and record and record.public_key and record.live_nodes and change.action != Action.REPLACE:
         admitted = [record.public_key, *record.request.ssh.authorized_keys]
