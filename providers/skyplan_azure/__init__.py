@@ -1,4 +1,4 @@
-"""Azure virtual machines."""
+"""Azure virtual machines, through Microsoft's SDKs."""
 
 from .provider import AzureProvider
 

@@ -1,39 +1,226 @@
-from collections.abc import Sequence
+import json
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlencode, urlsplit
 
 from skyplan.provider import (
     Allocation,
     Batch,
-    CloudConfig,
+    CapacityError,
     Cluster,
+    Disk,
+    GrowsDisks,
+    HasVolumes,
     Identity,
+    InvalidError,
+    KeepsNotes,
     Listing,
     Login,
     Node,
+    Offer,
     Provider,
-    ProviderError,
     Query,
+    ResourceRequest,
+    Retags,
+    Retypes,
+    Stops,
+    StopsItself,
     Traits,
     Transport,
+    Volume,
+    connect_over_ssh,
 )
+from skyplan.provider.threads import all_or_raise
+from skyplan_schemas.request import ClusterRequest
 
-_NOT_BUILT = "the azure provider is not built yet"
+from . import credentials, launch, listing, machines, network, volumes
+from .config import AzureConfig
+from .errors import LOG_IN
+from .groups import Group
+from .machines import AT_ONCE
+from .session import NSG, VM, Json, Name, Session
+
+_RESOURCE_KEYS = "region zone instance_type use_spot image_id disk_size disk_tier ports labels network_tier"
+_DISK_PRICES = {"": 0.075, "low": 0.045, "medium": 0.075, "high": 0.15, "ultra": 0.15, "best": 0.15, "volume:": 0.075}
+_DISK_PRICES |= {"volume:Standard_LRS": 0.045, "volume:StandardSSD_LRS": 0.075, "volume:Premium_LRS": 0.15}
+_LARGEST_BOOT_DISK = 4095
 
 
-class AzureProvider(Provider[CloudConfig]):
-    config_model = CloudConfig
-    traits = Traits(catalog="azure")
+class AzureProvider(Provider[AzureConfig], Stops, Retypes, GrowsDisks, Retags, KeepsNotes, StopsItself, HasVolumes):
+    config_model = AzureConfig
+    traits = Traits(
+        honours=frozenset(
+            {f"resources.{key}" for key in _RESOURCE_KEYS.split()} | {"ssh.allowed_cidrs", "static_ip", "volumes"}
+        ),
+        idempotent_create=True,
+        grows_stopped=True,
+        address_survives_stop=True,
+        catalog="azure",
+        disk_prices=_DISK_PRICES,
+        login_hint=LOG_IN,
+        tested_against="a loopback server that checks the SDK's requests against Azure's resource schemas",
+    )
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._session = Session(self.config)
+        self._sizes: dict[str, dict[str, Json]] = {}
+        self._mutex = threading.Lock()
+
+    @cached_property
+    def _subnets(self) -> dict[str, str]:
+        return network.existing_subnets(self._session)
+
+    def _group(self, cluster: Cluster) -> Group:
+        return Group(self._session, cluster.ownership.uid, cluster.offer.region, cluster.prepared.get("group"))
+
+    def has_credentials(self) -> bool:
+        return credentials.present(self.config)
 
     def identity(self) -> Identity:
-        raise ProviderError(_NOT_BUILT)
+        subscription = self._session.subscription
+        return Identity(subscription, f"{self._session.caller()} in the subscription {subscription}")
+
+    def default_regions(self) -> list[str]:
+        return self.config.regions or ["eastus"]
+
+    def all_regions(self) -> list[str]:
+        """A listing covers every region, so only those that hold a machine are worth another look."""
+        if self.config.regions:
+            return self.config.regions
+        used = {vm["location"].lower() for vm in self._session.items(f"{VM.operations}.list_all")}
+        return sorted({*used, *self.default_regions()})
+
+    def obstacles(self, request: ClusterRequest, offer: Offer) -> Iterator[str]:
+        config, resources = self.config, request.resources[offer.choice]
+        for key, value in resources.labels.items():
+            if re.search(r"[<>%&\\?/]", key) or len(key) > 512 or len(value) > 256:
+                yield f'the label "{key}" cannot be set on Azure: a key has none of <>%&\\?/, and a value at most 256 characters'
+        if (resources.autostop or request.max_lifetime) and not config.managed_identity:
+            yield "a cluster that stops itself needs an identity: set the provider's `managed_identity`"
+        if request.static_ip and config.use_internal_ips:
+            yield '"static_ip" cannot go with `use_internal_ips`'
+        if config.use_internal_ips and not config.subnet_ids:
+            yield "nothing could reach a new virtual network with `use_internal_ips`: set the provider's `subnet_ids`"
+        if resources.disk_size > _LARGEST_BOOT_DISK:
+            yield f"a boot disk on Azure holds at most {_LARGEST_BOOT_DISK} GB"
+        if resources.network_tier == "best" and config.capacity_reservation_group and not offer.use_spot:
+            yield '"network_tier: best" cannot go with `capacity_reservation_group`'
+
+    def refine(self, offers: list[Offer], resources: ResourceRequest) -> list[Offer]:
+        """By name alone: the list of a region's sizes is megabytes long, so only an apply reads it."""
+        classed = [offer.but(data=offer.data | {"family": launch.interchange_class(offer)}) for offer in offers]
+        premium = resources.disk_tier in ("high", "ultra")
+        return [
+            offer
+            for offer in classed
+            if (not self.config.subnet_ids or offer.region.lower() in self._subnets)
+            and (not premium or "premium" in offer.data["family"])
+        ]
 
     def list_nodes(self, query: Query) -> Listing:
-        raise ProviderError(_NOT_BUILT)
+        return Listing(
+            nodes=listing.listed(self._session, query),
+            surroundings=[] if query.nodes_only else list(network.surroundings(self._session, query)),
+            volumes=volumes.listed(self._session, query) if query.with_volumes else [],
+        )
+
+    def _subnet(self, cluster: Cluster) -> str | None:
+        """`None` asks for a network of the cluster's own."""
+        if cluster.launch:
+            return cluster.launch.get("subnet_id")
+        if self.config.subnet_ids and cluster.offer.region.lower() not in self._subnets:
+            raise CapacityError(f"there is no subnet to use in {cluster.offer.region}", scope="region")
+        return self._subnets.get(cluster.offer.region.lower())
+
+    def resolve(self, cluster: Cluster) -> dict[str, Any]:
+        for obstacle in self.obstacles(cluster.request, cluster.offer):
+            raise InvalidError(obstacle)
+        region = cluster.offer.region
+        with self._mutex:
+            if region not in self._sizes:
+                self._sizes[region] = launch.sizes_in(self._session, region)
+        return launch.machine(self._session, cluster, self._sizes[region]) | {
+            "subnet_id": self._subnet(cluster),
+            "user": cluster.launch.get("user") or cluster.request.ssh.user or machines.USER,
+        }
+
+    def prepare(self, cluster: Cluster) -> dict[str, Any]:
+        session, group = self._session, self._group(cluster)
+        group.ensure(cluster.tags)
+        near = cluster.resources.network_tier == "best"
+        return network.ensure_security(session, cluster, group) | {
+            "group": group.name,
+            "subnet_id": self._subnet(cluster) or network.ensure_subnet(session, cluster, group),
+            "placement": network.ensure_placement(session, cluster, group) if near else None,
+            "static": network.ensure_static(session, cluster, group),
+        }
+
+    def release(self, cluster: Cluster) -> None:
+        self._group(cluster).release()
 
     def create(self, cluster: Cluster, batch: Batch) -> Allocation:
-        raise ProviderError(_NOT_BUILT)
+        return Allocation(nodes=machines.create(self._session, cluster, self._group(cluster), batch))
 
     def terminate(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
-        raise ProviderError(_NOT_BUILT)
+        machines.terminate(self._session, cluster, nodes)
+
+    def stop(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        all_or_raise(lambda node: machines.stop(self._session, node), nodes, AT_ONCE)
+
+    def start(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        all_or_raise(lambda node: machines.start(self._session, node), nodes, AT_ONCE)
+
+    def retype(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        all_or_raise(lambda node: machines.retype(self._session, cluster, node), nodes, AT_ONCE)
+
+    def grow_disks(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        all_or_raise(lambda node: machines.grow_boot_disk(self._session, cluster, node), nodes, AT_ONCE)
+
+    def retag(self, cluster: Cluster, nodes: Sequence[Node], remove: Sequence[str]) -> None:
+        self._group(cluster).retag(cluster.tags, remove)
+        all_or_raise(lambda node: machines.retag(self._session, cluster, node, remove), nodes, AT_ONCE)
+
+    def write_notes(self, cluster: Cluster, notes: Mapping[str, str | None]) -> None:
+        network.write_notes(self._session, self._group(cluster), notes)
+
+    def self_stop_program(self, cluster: Cluster) -> str:
+        session = self._session
+        # An emulator on loopback stands in for the metadata service too.
+        metadata = session.url if urlsplit(session.url).hostname == "127.0.0.1" else "http://169.254.169.254"
+        asked = {"api-version": "2018-02-01", "resource": f"{session.audience}/"}
+        asked |= {"msi_res_id": self.config.managed_identity or ""}
+        head_last = sorted(cluster.nodes, key=lambda node: node.rank == 0)
+        settings = {
+            "api": session.url,
+            "token": f"{metadata}/metadata/identity/oauth2/token?{urlencode(asked)}",
+            "notes": session.id_of(NSG, self._group(cluster).member("nsg")),
+            "machines": [session.id_of(VM, Name.of(node.id)) for node in head_last],
+        }
+        program = files("skyplan_azure").joinpath("self_stop.py").read_text()
+        return f"{program}\nSETTINGS.update(json.loads({json.dumps(settings)!r}))\n"
+
+    def create_volume(self, volume: Volume) -> Disk:
+        return volumes.create(self._session, volume)
+
+    def update_volume(self, volume: Volume) -> None:
+        volumes.update(self._session, volume)
+
+    def delete_volume(self, volume: Volume) -> None:
+        volumes.delete(self._session, volume)
+
+    def attach_volume(self, cluster: Cluster, node: Node, volume: Volume) -> list[str]:
+        return volumes.attach(self._session, node, volume)
+
+    def detach_volume(self, cluster: Cluster, node: Node, volume: Volume) -> None:
+        volumes.detach(self._session, node, volume)
 
     def connect(self, cluster: Cluster, node: Node, login: Login) -> Transport:
-        raise ProviderError(_NOT_BUILT)
+        return connect_over_ssh(self.config, node, login, cluster.launch.get("user", machines.USER))
+
+    def close(self) -> None:
+        self._session.close()

@@ -1,4 +1,4 @@
-"""GCP virtual machines."""
+"""Compute Engine VMs and Cloud TPUs, through Google's SDKs."""
 
 from .provider import GcpProvider
 

@@ -1,39 +1,274 @@
-from collections.abc import Sequence
+import json
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlsplit
 
 from skyplan.provider import (
     Allocation,
     Batch,
-    CloudConfig,
     Cluster,
+    Disk,
+    GrowsDisks,
+    HasVolumes,
     Identity,
+    InvalidError,
+    KeepsNotes,
     Listing,
     Login,
     Node,
+    Offer,
     Provider,
-    ProviderError,
     Query,
+    ResourceRequest,
+    Retags,
+    Retypes,
+    Stops,
+    StopsItself,
     Traits,
     Transport,
+    Volume,
+    connect_over_ssh,
 )
+from skyplan.provider.threads import all_or_raise
+from skyplan_schemas.request import ClusterRequest
 
-_NOT_BUILT = "the gcp provider is not built yet"
+from . import addresses, credentials, firewall, flex_start, instances, labels, launch, machine_types, os_login
+from . import tpus, volumes
+from .config import GcpConfig
+from .errors import LOG_IN
+from .machine_types import is_tpu
+from .session import Json, Session, last
+
+_AT_ONCE = 32
+_RESOURCE_KEYS = "region zone instance_type use_spot image_id disk_size disk_tier ports labels network_tier local_disk"
+_DISK_PRICES = {"": 0.10, "low": 0.04, "medium": 0.10, "high": 0.17, "ultra": 0.17, "best": 0.17, "volume:": 0.10}
+_DISK_PRICES |= {"volume:pd-standard": 0.04, "volume:pd-balanced": 0.10, "volume:pd-ssd": 0.17}
 
 
-class GcpProvider(Provider[CloudConfig]):
-    config_model = CloudConfig
-    traits = Traits(catalog="gcp")
+def _api_of(node: Node) -> Any:
+    return tpus if node.data.get("tpu") else instances
+
+
+class GcpProvider(Provider[GcpConfig], Stops, Retypes, GrowsDisks, Retags, KeepsNotes, StopsItself, HasVolumes):
+    config_model = GcpConfig
+    traits = Traits(
+        honours=frozenset(
+            {f"resources.{key}" for key in _RESOURCE_KEYS.split()}
+            | {"resources.accelerator_args", "ssh.allowed_cidrs", "static_ip", "volumes"}
+        ),
+        idempotent_create=True,
+        catalog="gcp",
+        disk_prices=_DISK_PRICES,
+        login_hint=LOG_IN,
+        tested_against="a loopback server that checks the SDK's requests against Google's discovery documents",
+    )
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._session = Session(self.config, self.context)
+        self._mutex = threading.Lock()
+        self._subnets: dict[str, Json] = {}
+        self._lent: dict[str, tuple[float, str]] = {}
+
+    def _usable_subnets(self) -> dict[str, Json]:
+        with self._mutex:
+            self._subnets = self._subnets or launch.usable_subnets(self._session)
+            return self._subnets
+
+    def has_credentials(self) -> bool:
+        return credentials.present(self.config, self.context)
 
     def identity(self) -> Identity:
-        raise ProviderError(_NOT_BUILT)
+        project = self._session.project
+        return Identity(project, f"{os_login.caller(self._session) or 'an access token'} in the project {project}")
+
+    def default_regions(self) -> list[str]:
+        return self.config.regions or ["us-central1"]
+
+    def all_regions(self) -> list[str]:
+        return self.config.regions or [region["name"] for region in self._session.items("Regions.list")]
+
+    def obstacles(self, request: ClusterRequest, offer: Offer) -> Iterator[str]:
+        config, resources = self.config, request.resources[offer.choice]
+        yield from labels.unfit(resources.labels)
+        if (resources.autostop or request.max_lifetime) and not config.service_account:
+            yield "a cluster that stops itself needs an identity: set the provider's `service_account`"
+        if request.static_ip and (config.use_internal_ips or config.flex_start):
+            yield f'"static_ip" cannot go with `{"flex_start" if config.flex_start else "use_internal_ips"}`'
+        if config.flex_start and (offer.use_spot or is_tpu(offer)):
+            yield f"`flex_start` cannot go with {'spot machines' if offer.use_spot else 'a TPU'}"
+        if is_tpu(offer):
+            yield from tpus.obstacles(request, offer)
+            return
+        if resources.accelerator_args:
+            yield '"resources.accelerator_args" is for TPUs alone'
+        if resources.local_disk and not machine_types.takes_ssds(offer.instance_type):
+            yield f"{offer.instance_type} cannot have local SSDs"
+        if resources.network_tier == "best" and (needed := machine_types.gpu_nics(offer.instance_type)) > len(config.gpu_subnets):
+            yield f'"network_tier: best" on {offer.instance_type} needs {needed} subnets in the provider\'s `gpu_subnets`'
+
+    def _zones(self, offer: Offer) -> list[str]:
+        if offer.zone:
+            return [offer.zone]
+        if is_tpu(offer) or "custom-" in (offer.instance_type or ""):
+            return sorted(map(last, self._session.get("Regions.get", region=offer.region)["zones"]))
+        if not labels.is_name(offer.instance_type or ""):
+            raise InvalidError(f'"{offer.instance_type}" is not a GCP machine type', "Write it like n2-standard-8.")
+        found = self._session.across("MachineTypes", offer.region, filter=f'name = "{offer.instance_type}"')
+        return sorted(last(kind["zone"]) for kind in found)
+
+    def _refined(self, offer: Offer, resources: ResourceRequest) -> Offer:
+        if is_tpu(offer):
+            return offer.but(can_stop=not offer.use_spot, disk_price=0, data=offer.data | {"family": "tpu"})
+        added = machine_types.added_ssds(offer.instance_type, resources.local_disk)
+        note = f"the price leaves out {added} local SSD(s)" if added else offer.note
+        if self.config.flex_start:
+            note = f"it queues for machines, which GCP deletes after {self.config.flex_start.run_duration:g} minutes"
+        return offer.but(
+            can_stop=not self.config.flex_start,
+            stop_erases=bool(added) or machine_types.has_own_ssds(offer.instance_type),
+            note=note,
+            data=offer.data | {"family": machine_types.interchange_class(offer, resources)},
+        )
+
+    def refine(self, offers: list[Offer], resources: ResourceRequest) -> list[Offer]:
+        """One offer for each zone, in the regions where the network has a subnet."""
+        return [
+            self._refined(offer.but(zone=zone), resources)
+            for offer in offers
+            if offer.region in self._usable_subnets()
+            and (not resources.local_disk or resources.instance_type or machine_types.takes_ssds(offer.instance_type))
+            for zone in self._zones(offer)
+        ]
 
     def list_nodes(self, query: Query) -> Listing:
-        raise ProviderError(_NOT_BUILT)
+        session, known = self._session, {node.id for node in query.known}
+        # Queued nodes first: one that gets its VM in between is then in both lists, and never in neither.
+        found = [*flex_start.listed(session, query), *instances.listed(session, query), *tpus.listed(session, query)]
+        nodes = {n.id: n for n in found if n.id in known or labels.belongs(n.ownership, query.project)}
+        return Listing(
+            nodes=list(nodes.values()),
+            surroundings=[] if query.nodes_only else addresses.surroundings(session, query.project, query.region),
+            volumes=volumes.listed(session, query) if query.with_volumes else [],
+        )
+
+    def _place(self, cluster: Cluster) -> Json:
+        return launch.place(cluster, self._usable_subnets)
+
+    def resolve(self, cluster: Cluster) -> dict[str, Any]:
+        for obstacle in self.obstacles(cluster.request, cluster.offer):
+            raise InvalidError(obstacle)
+        place = self._place(cluster)
+        return place | (tpus.runtime(cluster) if is_tpu(cluster.offer) else launch.machine(self._session, cluster))
+
+    def prepare(self, cluster: Cluster) -> dict[str, Any]:
+        session, place = self._session, self._place(cluster)
+        addresses.ensure_notes(session, cluster, place["subnetwork"])
+        firewall.ensure(session, cluster, place["network"])
+        instances.ensure_placement_policy(session, cluster)
+        tpu = is_tpu(cluster.offer) or bool(cluster.prepared.get("tpu"))
+        if tpu:
+            tpus.remove_ended(session, cluster)
+        return {
+            "network": place["network"],
+            "address": addresses.ensure_static(session, cluster),
+            "flex_start": bool(self.config.flex_start or cluster.prepared.get("flex_start")),
+            "tpu": tpu,
+        }
+
+    def release(self, cluster: Cluster) -> None:
+        if is_tpu(cluster.offer) or cluster.prepared.get("tpu"):
+            tpus.remove_ended(self._session, cluster)
+        flex_start.release(self._session, cluster)
+        instances.release_placement_policy(self._session, cluster)
+        firewall.release(self._session, cluster)
+        addresses.release(self._session, cluster)
 
     def create(self, cluster: Cluster, batch: Batch) -> Allocation:
-        raise ProviderError(_NOT_BUILT)
+        if is_tpu(batch.offer):
+            return Allocation(nodes=tpus.create(self._session, cluster, batch))
+        if self.config.flex_start:
+            queued = flex_start.create(self._session, cluster, batch)
+            return Allocation(nodes=queued or instances.of_batch(self._session, batch))
+        return Allocation(nodes=instances.create(self._session, cluster, batch))
 
     def terminate(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
-        raise ProviderError(_NOT_BUILT)
+        flex_start.terminate(self._session, [node for node in nodes if node.data.get("group")])
+        others = [node for node in nodes if not node.data.get("group")]
+        all_or_raise(lambda node: _api_of(node).terminate(self._session, node), others, _AT_ONCE)
+
+    def stop(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        all_or_raise(lambda node: _api_of(node).stop(self._session, node), nodes, _AT_ONCE)
+
+    def start(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        all_or_raise(lambda node: _api_of(node).start(self._session, node), nodes, _AT_ONCE)
+
+    def retype(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        all_or_raise(lambda node: instances.retype(self._session, cluster, node), nodes, _AT_ONCE)
+
+    def grow_disks(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        all_or_raise(lambda node: instances.grow_disk(self._session, cluster, node), nodes, _AT_ONCE)
+
+    def retag(self, cluster: Cluster, nodes: Sequence[Node], remove: Sequence[str]) -> None:
+        all_or_raise(lambda node: _api_of(node).retag(self._session, cluster, node, remove), nodes, _AT_ONCE)
+        addresses.retag(self._session, cluster, remove)
+
+    def write_notes(self, cluster: Cluster, notes: Mapping[str, str | None]) -> None:
+        addresses.write_notes(self._session, cluster, notes)
+
+    def _resting_call(self, node: Node, *, down: bool) -> tuple[str, str, Json | None]:
+        session = self._session
+        zone = f"{session.url('compute')}/compute/v1/projects/{session.project}/zones/{node.zone}"
+        if group := node.data.get("group"):
+            url = f"{zone}/instanceGroupManagers/{group}/deleteInstances"
+            return "POST", url, flex_start.deletion(node.zone, [node.id])
+        if node.data.get("tpu"):
+            url = f"{session.url('tpu')}/v2/{tpus.path(session, node.zone, node.id)}"
+            return ("DELETE", url, None) if down else ("POST", f"{url}:stop", {})
+        url, erase = f"{zone}/instances/{node.id}", "?discardLocalSsd=true" if node.data.get("local_ssd") else ""
+        return ("DELETE", url, None) if down else ("POST", f"{url}/stop{erase}", None)
+
+    def self_stop_program(self, cluster: Cluster) -> str:
+        api, nodes = self._session.url("compute"), sorted(cluster.nodes, key=lambda node: node.rank == 0)
+        region = f"{api}/compute/v1/projects/{self._session.project}/regions/{cluster.offer.region}"
+        settings = {
+            # An emulator on loopback stands in for the metadata server too.
+            "metadata": api if urlsplit(api).hostname == "127.0.0.1" else "http://metadata.google.internal",
+            "notes": f"{region}/addresses/{addresses.notes_name(cluster)}",
+            "stop": [self._resting_call(node, down=False) for node in nodes if not node.data.get("group")],
+            "down": [self._resting_call(node, down=True) for node in nodes],
+        }
+        source = files("skyplan_gcp").joinpath("self_stop.py").read_text()
+        return f"{source}\nSETTINGS.update(json.loads({json.dumps(settings)!r}))\n"
+
+    def create_volume(self, volume: Volume) -> Disk:
+        return volumes.create(self._session, volume)
+
+    def update_volume(self, volume: Volume) -> None:
+        volumes.update(self._session, volume)
+
+    def delete_volume(self, volume: Volume) -> None:
+        volumes.delete(self._session, volume)
+
+    def attach_volume(self, cluster: Cluster, node: Node, volume: Volume) -> list[str]:
+        return volumes.attach(self._session, node, volume)
+
+    def detach_volume(self, cluster: Cluster, node: Node, volume: Volume) -> None:
+        volumes.detach(self._session, node, volume)
+
+    def _user(self, cluster: Cluster) -> str:
+        if not (self.config.os_login and (key := cluster.public_key)):
+            return launch.USER
+        with self._mutex:
+            if key not in self._lent or time.time() > self._lent[key][0] + os_login.KEY_SECONDS / 2:
+                self._lent[key] = time.time(), os_login.lend_key(self._session, key)
+            return self._lent[key][1]
 
     def connect(self, cluster: Cluster, node: Node, login: Login) -> Transport:
-        raise ProviderError(_NOT_BUILT)
+        return connect_over_ssh(self.config, node, login, self._user(cluster))
+
+    def close(self) -> None:
+        self._session.close()

@@ -1,0 +1,117 @@
+"""Looks up what a create needs: what the size can do, a zone and the image."""
+
+import re
+
+from skyplan.provider import CapacityError, Cluster, InvalidError, Offer
+
+from .errors import MissingError
+from .session import Json, Session, dig
+
+_UBUNTU = "Canonical:0001-com-ubuntu-server-jammy:22_04-lts"
+_IMAGE_IDS = {
+    "/subscriptions/": "id",
+    "/communitygalleries/": "communityGalleryImageId",
+    "/sharedgalleries/": "sharedGalleryImageId",
+}
+_URN = ("publisher", "offer", "sku", "version")
+
+
+def interchange_class(offer: Offer) -> str:
+    """Sizes of one class can boot the same disk with the same drivers, so a stopped machine can change among them."""
+    name = re.fullmatch(r"standard_([a-z]+)[0-9-]+([a-z]*)(?:_.*?)??(?:_v([0-9]+))?", (offer.instance_type or "").lower())
+    family, features, version = name.groups("1") if name else ("", "", "1")
+    words = {
+        "arm64": "p" in features,
+        "gpu": family.startswith("n"),
+        "nvme": int(version) >= 6,
+        "premium": "s" in features or family.endswith("s"),
+        "generation-1": dig(offer.data, "columns.Generation") == "V1",
+    }
+    return "+".join(word for word, applies in words.items() if applies) or "plain"
+
+
+def sizes_in(session: Session, region: str) -> dict[str, Json]:
+    found = session.items("compute.resource_skus.list", filter=f"location eq '{region}'")
+    return {sku["name"].lower(): sku for sku in found if sku.get("resourceType") == "virtualMachines"}
+
+
+def _zone(cluster: Cluster, size: Json) -> str | None:
+    """One machine goes wherever the region has room. Several share a zone, in a region that has zones."""
+    offer, restrictions = cluster.offer, size.get("restrictions", [])
+    if any(restriction.get("type") == "Location" for restriction in restrictions):
+        raise CapacityError(f"this subscription may not use {offer.instance_type} in {offer.region}", scope="region")
+    barred = {zone for restriction in restrictions for zone in dig(restriction, "restrictionInfo.zones") or []}
+    zones = sorted({zone for place in size.get("locationInfo", []) for zone in place.get("zones", [])} - barred)
+    if offer.zone and offer.zone not in zones:
+        hint = f"Its zones there are {', '.join(zones)}." if zones else "Leave the zone out."
+        raise CapacityError(f"{offer.region} has no {offer.instance_type} in the zone {offer.zone}", hint)
+    if offer.zone or cluster.nodes or cluster.request.num_nodes == 1 or cluster.request.volumes:
+        return offer.zone
+    return next(iter(zones), None)
+
+
+def _default_image(instance_type: str, abilities: dict[str, str]) -> str:
+    second = "V2" in abilities.get("HyperVGenerations", "V1")
+    if abilities.get("CpuArchitectureType") == "Arm64":
+        return f"{_UBUNTU}-arm64:latest"
+    if "MI300X" in instance_type.upper():
+        return "microsoft-dsvm:ubuntu-hpc:2204-rocm:latest"
+    if float(abilities.get("GPUs", 0)) or abilities.get("RdmaEnabled") == "True":
+        return "microsoft-dsvm:ubuntu-hpc:2204:latest" if second else "microsoft-dsvm:ubuntu-2204:2204:latest"
+    return f"{_UBUNTU}{'-gen2' * second}:latest"
+
+
+def image_reference(image_id: str) -> Json:
+    for prefix, key in _IMAGE_IDS.items():
+        if image_id.lower().startswith(prefix):
+            return {key: image_id}
+    if not re.fullmatch(r"([\w.-]+:){3}[\w.-]+", image_id):
+        raise InvalidError(
+            f'"{image_id}" is not an Azure image',
+            "Write it as PUBLISHER:OFFER:SKU:VERSION, or give the id of an image or a gallery image.",
+        )
+    return dict(zip(_URN, image_id.split(":"), strict=True))
+
+
+def image_id_of(reference: Json) -> str | None:
+    if "publisher" in reference:
+        exact = reference | {"version": reference.get("exactVersion") or reference.get("version")}
+        return ":".join(str(exact.get(key)) for key in _URN)
+    return next((reference[key] for key in _IMAGE_IDS.values() if key in reference), None)
+
+
+def _image(session: Session, region: str, image_id: str, arch: str) -> Json:
+    """`latest` becomes a version, so that later nodes get the image of the first ones."""
+    if "publisher" not in image_reference(image_id):
+        return {"image_id": image_id}
+    *family, version = image_id.split(":")
+    try:
+        if version == "latest":
+            versions = [item["name"] for item in session.items("compute.virtual_machine_images.list", region, *family)]
+            version = max(versions, key=lambda name: [*map(int, re.findall("[0-9]+", name))], default=version)
+        found = session.call("compute.virtual_machine_images.get", region, *family, version)
+    except MissingError:
+        raise InvalidError(f"there is no image {image_id} in {region}", "`az vm image list --all` lists them.") from None
+    if (built_for := dig(found, "properties.architecture") or arch) != arch:
+        raise InvalidError(f"the image {image_id} is for {built_for}, and the machine is {arch}")
+    return {"image_id": ":".join([*family, version]), "plan": dig(found, "properties.plan")}
+
+
+def machine(session: Session, cluster: Cluster, sizes: dict[str, Json]) -> Json:
+    offer, tier = cluster.offer, cluster.resources.disk_tier
+    if (size := sizes.get((offer.instance_type or "").lower())) is None:
+        raise CapacityError(f"{offer.region} has no machines of the size {offer.instance_type}", scope="region")
+    abilities = {ability["name"]: ability["value"] for ability in size.get("capabilities", [])}
+    premium = abilities.get("PremiumIO") == "True"
+    if tier in ("high", "ultra") and not premium:
+        raise CapacityError(f"{offer.instance_type} cannot have the premium disks of disk_tier: {tier}", scope="account")
+    disk = {"low": "Standard_LRS", "medium": "StandardSSD_LRS"}.get(tier or "")
+    zone = _zone(cluster, size)
+    wanted = cluster.launch.get("image_id") or cluster.resources.image_in(offer.region)
+    arch = abilities.get("CpuArchitectureType", "x64")
+    return _image(session, offer.region, wanted or _default_image(size["name"], abilities), arch) | {
+        "zone": zone,
+        "disk_type": disk or ("Premium_LRS" if premium and tier else "StandardSSD_LRS"),
+        "accelerated": abilities.get("AcceleratedNetworkingEnabled") == "True"
+        and (cluster.resources.network_tier == "best" or abilities.get("AcceleratedNetworkingRequired") == "True"),
+    }

@@ -1,0 +1,104 @@
+"""Volumes, which are managed disks. A volume's id is `GROUP/NAME`."""
+
+from itertools import count
+
+from skyplan.provider import Disk, InvalidError, Node, Query, TransientError, Volume, read_tags
+
+from .groups import Group
+from .machines import grow_disk
+from .session import DISK, VM, Json, Name, Session, dig
+
+_SUFFIX = "volume"
+_OPTIONS = {"iops": "diskIOPSReadWrite", "throughput": "diskMBpsReadWrite"}
+
+
+def _disk(found: Json) -> Disk:
+    return Disk(
+        id=str(Name.of(found["id"])),
+        ownership=read_tags(found.get("tags") or {})[0],
+        zone=next(iter(found.get("zones") or []), None),
+        size=dig(found, "properties.diskSizeGB"),
+        attached_to=[str(Name.of(found["managedBy"]))] if found.get("managedBy") else [],
+        ready=dig(found, "properties.provisioningState") == "Succeeded",
+    )
+
+
+def listed(session: Session, query: Query) -> list[Disk]:
+    found = [_disk(item) for item in session.everywhere(DISK, query.region) if item["name"].endswith(f"-{_SUFFIX}")]
+    disks = {disk.id: disk for disk in found if disk.ownership.project and query.project in (None, disk.ownership.project)}
+    for known in query.disks:
+        if known.id not in disks and (item := session.find(DISK, Name.of(known.id))):
+            disks[known.id] = _disk(item)
+    return list(disks.values())
+
+
+def _group(session: Session, volume: Volume) -> Group:
+    return Group(session, volume.ownership.uid, volume.region, Name.of(volume.disk.id).group if volume.disk else None)
+
+
+def _name(session: Session, volume: Volume) -> Name:
+    return Name.of(volume.disk.id) if volume.disk else _group(session, volume).member(_SUFFIX)
+
+
+def _existing(session: Session, volume: Volume, written: str) -> Disk:
+    found = session.find(DISK, Name.of(written)) if "/" in written.strip("/") else None
+    if found is None or found["location"].lower() != volume.region.lower():
+        raise InvalidError(f"there is no disk {written} in {volume.region}", "Give its resource id, or GROUP/NAME.")
+    return _disk(found)
+
+
+def create(session: Session, volume: Volume) -> Disk:
+    request, name = volume.request, _name(session, volume)
+    if request.existing:
+        return _existing(session, volume, request.existing)
+    for key, value in request.config.items():
+        if key not in _OPTIONS or type(value) is not int:
+            raise InvalidError(f'an Azure volume cannot have "{key}: {value}"', "It takes iops and throughput, as numbers.")
+    if session.find(DISK, name) is None:
+        properties: Json = {"creationData": {"createOption": "Empty"}, "diskSizeGB": request.size}
+        properties |= {_OPTIONS[key]: value for key, value in request.config.items()}
+        if keys := session.config.disk_encryption_set:
+            properties["encryption"] = {"type": "EncryptionAtRestWithCustomerKey", "diskEncryptionSetId": keys}
+        body = {"location": volume.region, "tags": volume.tags, "sku": {"name": request.type or "StandardSSD_LRS"}}
+        group = _group(session, volume)
+        group.ensure(volume.tags)
+        try:
+            session.put(DISK, name, body | {"properties": properties} | ({"zones": [volume.zone]} if volume.zone else {}))
+        except InvalidError:
+            group.release()
+            raise
+    return _disk(session.call(f"{DISK.operations}.get", *name))
+
+
+def update(session: Session, volume: Volume) -> None:
+    grow_disk(session, _name(session, volume), volume.request.size or 0)
+    _group(session, volume).retag(volume.tags, volume.dropped_labels)
+
+
+def delete(session: Session, volume: Volume) -> None:
+    found = session.find(DISK, _name(session, volume))
+    if found and found.get("managedBy"):
+        raise TransientError(f"Azure: the disk {found['name']} is still attached to {Name.of(found['managedBy'])}")
+    _group(session, volume).release()
+
+
+def _luns(vm: Json | None) -> dict[Name, int]:
+    disks = dig(vm, "properties.storageProfile.dataDisks") or []
+    return {Name.of(dig(disk, "managedDisk.id") or ""): disk["lun"] for disk in disks}
+
+
+def attach(session: Session, node: Node, volume: Volume) -> list[str]:
+    machine, name = Name.of(node.id), _name(session, volume)
+    luns = _luns(session.call(f"{VM.operations}.get", *machine))
+    if (lun := luns.get(name)) is None:
+        lun = next(number for number in count() if number not in luns.values())
+        body = {"dataDisksToAttach": [{"diskId": session.id_of(DISK, name), "lun": lun, "deleteOption": "Detach"}]}
+        session.change(f"{VM.operations}.begin_attach_detach_data_disks", *machine, body)
+    return [f"/dev/disk/azure/scsi1/lun{lun}", f"/dev/disk/azure/data/by-lun/{lun}"]
+
+
+def detach(session: Session, node: Node, volume: Volume) -> None:
+    machine, name = Name.of(node.id), _name(session, volume)
+    if name in _luns(session.find(VM, machine)):
+        body = {"dataDisksToDetach": [{"diskId": session.id_of(DISK, name)}]}
+        session.change(f"{VM.operations}.begin_attach_detach_data_disks", *machine, body)

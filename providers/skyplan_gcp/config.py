@@ -1,0 +1,43 @@
+from typing import Literal
+
+from pydantic import Field
+
+from skyplan.provider import CloudConfig
+from skyplan_schemas.base import OneOrMore, SpecModel
+from skyplan_schemas.quantities import Minutes
+
+
+class FlexStart(SpecModel):
+    run_duration: Minutes = Field(ge=10, le=7 * 24 * 60)
+    """How long the machines run before Google deletes them: from 10 minutes to 7 days."""
+
+
+class GcpConfig(CloudConfig):
+    project_id: str | None = None
+    """The Google Cloud project. The default is `GOOGLE_CLOUD_PROJECT`, or that of the credentials."""
+    credentials_file: str | None = None
+    """A credentials file, in place of `GOOGLE_APPLICATION_CREDENTIALS` or gcloud's application default one."""
+    use_machine_identity: bool = False
+    """Act as the service account of the VM on which skyplan itself runs."""
+    impersonate: str | None = None
+    """A service account to act as."""
+    network: str | None = None
+    """The VPC network. The default is that of `subnets`, or else `default`."""
+    network_project: str | None = None
+    """The host project of a Shared VPC."""
+    subnets: OneOrMore[str] = Field(default_factory=list)
+    """The subnets that may be used, by name. The default is any of the network."""
+    gpu_subnets: OneOrMore[str] = Field(default_factory=list)
+    """Subnets for the further network cards that GPUDirect needs, in order."""
+    service_account: str | None = None
+    """The email of the service account that the nodes run as. By default they have none."""
+    os_login: bool = False
+    """Log in through OS Login, and put no key in the machines' metadata."""
+    kms_key: str | None = None
+    """A Cloud KMS key for disks, in place of Google's own."""
+    reservations: OneOrMore[str] = Field(default_factory=list)
+    """Specifically targeted reservations to use where they fit, by name or as `projects/P/reservations/NAME`."""
+    spot_eviction: Literal["stop", "delete"] = "stop"
+    """What a pre-emption does to a spot machine. `stop` keeps its disk."""
+    flex_start: FlexStart | None = None
+    """Queue for machines through Dynamic Workload Scheduler."""

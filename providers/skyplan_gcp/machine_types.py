@@ -1,0 +1,90 @@
+"""What follows from the name of a machine type, so that a plan needs no call for each."""
+
+import math
+import re
+
+from skyplan.provider import InvalidError, Offer, ResourceRequest
+
+_ARM = {"t2a", "c4a", "n4a", "a4x"}
+_WITH_GPUS = {"a2", "a3", "a4", "a4x", "g2", "g4"}
+_HYPERDISK_ONLY = re.compile(r"[a-z]4[a-z]?-|a3-ultragpu")
+_NO_STANDARD_DISKS = {"a3", "c3", "c3d", "g2", "h3", "m3", "z3"}
+_TIER_1 = {"n2": 32, "n2d": 48, "c2": 30, "c2d": 56, "c3": 44, "c3d": 60, "c4": 48, "c4a": 32, "c4d": 48, "m3": 64}
+_COMPACT = {"n2", "n2d", "c2", "c2d", "c3", "c3d", "c4", "c4d", "h3", "h4d", *_WITH_GPUS}
+_GPU_NICS = {"a3-highgpu-8g": 4, "a3-edgegpu-8g": 4, "a3-megagpu-8g": 8, "a3-ultragpu-8g": 9, "a4-highgpu-8g": 9}
+ATTACHABLE = {name: f"nvidia-tesla-{name.lower()}" for name in ("T4", "P4", "P100", "V100")}
+_SSD_GB = 375
+
+
+def series(instance_type: str | None) -> str:
+    return (instance_type or "").partition("-")[0]
+
+
+def is_tpu(offer: Offer) -> bool:
+    return (offer.accelerators or "").lower().startswith("tpu-")
+
+
+def attached_gpus(offer: Offer) -> tuple[str, int] | None:
+    """GPUs that the machine type does not bring by itself."""
+    if not offer.accelerators or is_tpu(offer) or series(offer.instance_type) in _WITH_GPUS:
+        return None
+    name, _, count = offer.accelerators.upper().partition(":")
+    if name not in ATTACHABLE or not (count or "1").isdigit():
+        raise InvalidError(f"{offer.accelerators} cannot be attached to {offer.instance_type}", "Leave the type out.")
+    return ATTACHABLE[name], int(count or 1)
+
+
+def disk_type(instance_type: str | None, tier: str | None) -> str:
+    if _HYPERDISK_ONLY.match(instance_type or ""):
+        return "hyperdisk-balanced"
+    if tier == "low" and series(instance_type) not in _NO_STANDARD_DISKS:
+        return "pd-standard"
+    return "pd-balanced" if tier in (None, "low", "medium") else "pd-ssd"
+
+
+def has_own_ssds(instance_type: str | None) -> bool:
+    return re.search(r"^(a2-ultragpu|a3|a4|a4x|z3)-|lssd$", instance_type or "") is not None
+
+
+def added_ssds(instance_type: str | None, local_disk: str | None) -> int:
+    """The fewest local SSDs that hold `nvme:1000+`, of the counts that every series takes."""
+    if not local_disk or has_own_ssds(instance_type):
+        return 0
+    size = re.search(r"([0-9]+(?:\.[0-9]+)?)\+?$", local_disk)
+    needed = math.ceil(float(size[1]) / _SSD_GB) if size else 1
+    if (count := next((count for count in (1, 2, 4, 8, 16, 24) if count >= needed), None)) is None:
+        raise InvalidError(f"local_disk: {local_disk} is more than the {24 * _SSD_GB} GB that a GCP machine takes")
+    return count
+
+
+def takes_ssds(instance_type: str | None) -> bool:
+    return has_own_ssds(instance_type) or series(instance_type) in {"n1", "n2", "n2d", "c2", "c2d", "a2", "g2", "m3"}
+
+
+def has_tier_1(instance_type: str | None) -> bool:
+    cpus = re.match(r"[a-z0-9]+-[a-z]+-([0-9]+)", instance_type or "")
+    return cpus is not None and int(cpus[1]) >= _TIER_1.get(series(instance_type), math.inf)
+
+
+def packs_closely(instance_type: str | None) -> bool:
+    return series(instance_type) in _COMPACT
+
+
+def gpu_nics(instance_type: str | None) -> int:
+    """How many network cards GPUDirect needs beside the first."""
+    return _GPU_NICS.get(instance_type or "", 0)
+
+
+def interchange_class(offer: Offer, resources: ResourceRequest) -> str:
+    """Types of one class can boot the same disk with the same devices, so a stopped machine can change among them."""
+    name = offer.instance_type or ""
+    words = ["arm64" if series(name) in _ARM else "x86_64"]
+    if series(name) in _WITH_GPUS or has_own_ssds(name):
+        words.append(name if has_own_ssds(name) else series(name))
+    elif offer.accelerators:
+        words.append(offer.accelerators)
+    if resources.local_disk or resources.network_tier == "best":
+        words += [series(name), str(has_tier_1(name))]
+    # From the third generation on, machines have gVNIC and NVMe alone.
+    newer = re.fullmatch(r"[a-z][3-9][a-z]?", series(name))
+    return "+".join([*words, *([disk_type(name, None)] if newer else [])])

@@ -1,0 +1,51 @@
+"""OS Login: each person lends the cluster's key to their own Google account, for an hour."""
+
+import time
+from typing import Any
+from urllib.parse import quote
+
+from skyplan.provider import CredentialsError
+
+from .errors import translated
+from .session import Json, Session
+
+KEY_SECONDS = 3600
+
+
+def _post(session: Session, url: str, **request: Any) -> Json:
+    from google.api_core.exceptions import from_http_response
+    from google.auth.transport.requests import AuthorizedSession
+
+    with translated(), AuthorizedSession(session.credentials) as http:
+        reply = http.post(url, timeout=60, **request)
+        if not reply.ok:
+            raise from_http_response(reply)
+        return dict(reply.json())
+
+
+def caller(session: Session) -> str | None:
+    """The email that the credentials stand for, where they or Google will tell."""
+    from google.auth.transport.requests import Request
+
+    credentials = session.credentials
+    with translated():
+        if not credentials.valid:
+            credentials.refresh(Request())
+    if email := getattr(credentials, "service_account_email", None):
+        return str(email)
+    return _post(session, f"{session.url('oauth2')}/tokeninfo", data={"access_token": credentials.token}).get("email")
+
+
+def lend_key(session: Session, public_key: str) -> str:
+    """Return the account name to log in with."""
+    if (email := caller(session)) is None:
+        raise CredentialsError("GCP: OS Login needs credentials that have an email", "Add the userinfo.email scope.")
+    profile = _post(
+        session,
+        f"{session.url('oslogin')}/v1/users/{quote(email)}:importSshPublicKey",
+        params={"projectId": session.project},
+        json={"key": public_key.strip(), "expirationTimeUsec": str(int(time.time() + KEY_SECONDS) * 10**6)},
+    )
+    if not (accounts := profile.get("loginProfile", {}).get("posixAccounts")):
+        raise CredentialsError(f"GCP: {email} has no OS Login account", "Grant it roles/compute.osAdminLogin.")
+    return str(max(accounts, key=lambda account: account.get("primary", False))["username"])
