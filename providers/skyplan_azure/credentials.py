@@ -13,7 +13,12 @@ from skyplan.provider import CredentialsError, require
 from .config import AzureConfig
 from .errors import LOG_IN
 
-_VARIABLES = ("AZURE_ACCESS_TOKEN", "AZURE_FEDERATED_TOKEN_FILE", "AZURE_CLIENT_SECRET", "AZURE_CLIENT_CERTIFICATE_PATH")
+_VARIABLES = (
+    "AZURE_ACCESS_TOKEN",
+    "AZURE_FEDERATED_TOKEN_FILE",
+    "AZURE_CLIENT_SECRET",
+    "AZURE_CLIENT_CERTIFICATE_PATH",
+)
 
 
 def _cli_subscription() -> str | None:

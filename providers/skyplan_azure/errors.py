@@ -45,7 +45,9 @@ def typed(code: str, message: str, status: int = 400, retry_after: float = 0) ->
         return TransientError(text, refused=True, retry_after=retry_after)
     if code == "MissingSubscriptionRegistration":
         namespace = re.search(r"Microsoft\.\w+", message)
-        return CredentialsError(text, f"Run `az provider register --namespace {namespace[0] if namespace else 'NAME'}`.")
+        return CredentialsError(
+            text, f"Run `az provider register --namespace {namespace[0] if namespace else 'NAME'}`."
+        )
     if code in _NO_ACCOUNT:
         return CredentialsError(text, "Choose a subscription with `az account set --subscription ID`.")
     if code in ("AuthorizationFailed", "LinkedAuthorizationFailed"):

@@ -18,7 +18,9 @@ _URN = ("publisher", "offer", "sku", "version")
 
 def interchange_class(offer: Offer) -> str:
     """Sizes of one class can boot the same disk with the same drivers, so a stopped machine can change among them."""
-    name = re.fullmatch(r"standard_([a-z]+)[0-9-]+([a-z]*)(?:_.*?)??(?:_v([0-9]+))?", (offer.instance_type or "").lower())
+    name = re.fullmatch(
+        r"standard_([a-z]+)[0-9-]+([a-z]*)(?:_.*?)??(?:_v([0-9]+))?", (offer.instance_type or "").lower()
+    )
     family, features, version = name.groups("1") if name else ("", "", "1")
     words = {
         "arm64": "p" in features,
@@ -91,7 +93,9 @@ def _image(session: Session, region: str, image_id: str, arch: str) -> Json:
             version = max(versions, key=lambda name: [*map(int, re.findall("[0-9]+", name))], default=version)
         found = session.call("compute.virtual_machine_images.get", region, *family, version)
     except MissingError:
-        raise InvalidError(f"there is no image {image_id} in {region}", "`az vm image list --all` lists them.") from None
+        raise InvalidError(
+            f"there is no image {image_id} in {region}", "`az vm image list --all` lists them."
+        ) from None
     if (built_for := dig(found, "properties.architecture") or arch) != arch:
         raise InvalidError(f"the image {image_id} is for {built_for}, and the machine is {arch}")
     return {"image_id": ":".join([*family, version]), "plan": dig(found, "properties.plan")}
@@ -104,7 +108,9 @@ def machine(session: Session, cluster: Cluster, sizes: dict[str, Json]) -> Json:
     abilities = {ability["name"]: ability["value"] for ability in size.get("capabilities", [])}
     premium = abilities.get("PremiumIO") == "True"
     if tier in ("high", "ultra") and not premium:
-        raise CapacityError(f"{offer.instance_type} cannot have the premium disks of disk_tier: {tier}", scope="account")
+        raise CapacityError(
+            f"{offer.instance_type} cannot have the premium disks of disk_tier: {tier}", scope="account"
+        )
     disk = {"low": "Standard_LRS", "medium": "StandardSSD_LRS"}.get(tier or "")
     zone = _zone(cluster, size)
     wanted = cluster.launch.get("image_id") or cluster.resources.image_in(offer.region)

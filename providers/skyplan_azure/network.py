@@ -73,7 +73,9 @@ def ensure_security(session: Session, cluster: Cluster, group: Group) -> Json:
     found = session.find(NSG, name) or {}
     present = {rule["name"]: rule["properties"] for rule in _inbound(found)}
     same = present.keys() == wanted.keys() and all(
-        str(present[rule].get(key)).lower() == str(value).lower() for rule in wanted for key, value in wanted[rule].items()
+        str(present[rule].get(key)).lower() == str(value).lower()
+        for rule in wanted
+        for key, value in wanted[rule].items()
     )
     if not same or dig(found, "properties.provisioningState") != "Succeeded":
         # A PUT replaces everything, so the notes and other people's outbound rules go along.

@@ -99,7 +99,7 @@ class AzureProvider(Provider[AzureConfig], Stops, Retypes, GrowsDisks, Retags, K
         config, resources = self.config, request.resources[offer.choice]
         for key, value in resources.labels.items():
             if re.search(r"[<>%&\\?/]", key) or len(key) > 512 or len(value) > 256:
-                yield f'the label "{key}" cannot be set on Azure: a key has none of <>%&\\?/, and a value at most 256 characters'
+                yield f'the label "{key}" is too long for Azure, or has one of <>%&\\?/ in its key'
         if (resources.autostop or request.max_lifetime) and not config.managed_identity:
             yield "a cluster that stops itself needs an identity: set the provider's `managed_identity`"
         if request.static_ip and config.use_internal_ips:

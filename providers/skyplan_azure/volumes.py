@@ -25,7 +25,9 @@ def _disk(found: Json) -> Disk:
 
 def listed(session: Session, query: Query) -> list[Disk]:
     found = [_disk(item) for item in session.everywhere(DISK, query.region) if item["name"].endswith(f"-{_SUFFIX}")]
-    disks = {disk.id: disk for disk in found if disk.ownership.project and query.project in (None, disk.ownership.project)}
+    disks = {
+        disk.id: disk for disk in found if disk.ownership.project and query.project in (None, disk.ownership.project)
+    }
     for known in query.disks:
         if known.id not in disks and (item := session.find(DISK, Name.of(known.id))):
             disks[known.id] = _disk(item)
@@ -53,7 +55,9 @@ def create(session: Session, volume: Volume) -> Disk:
         return _existing(session, volume, request.existing)
     for key, value in request.config.items():
         if key not in _OPTIONS or type(value) is not int:
-            raise InvalidError(f'an Azure volume cannot have "{key}: {value}"', "It takes iops and throughput, as numbers.")
+            raise InvalidError(
+                f'an Azure volume cannot have "{key}: {value}"', "It takes iops and throughput, as numbers."
+            )
     if session.find(DISK, name) is None:
         properties: Json = {"creationData": {"createOption": "Empty"}, "diskSizeGB": request.size}
         properties |= {_OPTIONS[key]: value for key, value in request.config.items()}
@@ -63,7 +67,9 @@ def create(session: Session, volume: Volume) -> Disk:
         group = _group(session, volume)
         group.ensure(volume.tags)
         try:
-            session.put(DISK, name, body | {"properties": properties} | ({"zones": [volume.zone]} if volume.zone else {}))
+            session.put(
+                DISK, name, body | {"properties": properties} | ({"zones": [volume.zone]} if volume.zone else {})
+            )
         except InvalidError:
             group.release()
             raise

@@ -37,7 +37,8 @@ def node_of(instance: Json) -> Node:
     scheduling, status = instance.get("scheduling", {}), instance.get("status", "")
     gpus = [(last(gpu["acceleratorType"]), gpu["acceleratorCount"]) for gpu in instance.get("guestAccelerators", [])]
     data = {
-        "launch": stored_launch(metadata) | {key: relative(card[key]) for key in ("network", "subnetwork") if key in card},
+        "launch": stored_launch(metadata)
+        | {key: relative(card[key]) for key in ("network", "subnetwork") if key in card},
         "boot_disk": last(boot_disk.get("source", "")),
         "local_ssd": any(disk.get("type") == "SCRATCH" for disk in instance.get("disks", [])),
         "suspended": status == "SUSPENDED",
@@ -119,7 +120,7 @@ def terminate(session: Session, node: Node) -> None:
 
 
 def stop(session: Session, node: Node) -> None:
-    erase = {"discard_local_ssd": True} if node.data.get("local_ssd") else {}
+    erase: Json = {"discard_local_ssd": True} if node.data.get("local_ssd") else {}
     with suppress(MissingError):
         session.change("Instances.stop", **_where(node), **erase)
 

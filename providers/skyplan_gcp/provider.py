@@ -35,8 +35,19 @@ from skyplan.provider import (
 from skyplan.provider.threads import all_or_raise
 from skyplan_schemas.request import ClusterRequest
 
-from . import addresses, credentials, firewall, flex_start, instances, labels, launch, machine_types, os_login
-from . import tpus, volumes
+from . import (
+    addresses,
+    credentials,
+    firewall,
+    flex_start,
+    instances,
+    labels,
+    launch,
+    machine_types,
+    os_login,
+    tpus,
+    volumes,
+)
 from .config import GcpConfig
 from .errors import LOG_IN
 from .machine_types import is_tpu
@@ -107,8 +118,10 @@ class GcpProvider(Provider[GcpConfig], Stops, Retypes, GrowsDisks, Retags, Keeps
             yield '"resources.accelerator_args" is for TPUs alone'
         if resources.local_disk and not machine_types.takes_ssds(offer.instance_type):
             yield f"{offer.instance_type} cannot have local SSDs"
-        if resources.network_tier == "best" and (needed := machine_types.gpu_nics(offer.instance_type)) > len(config.gpu_subnets):
-            yield f'"network_tier: best" on {offer.instance_type} needs {needed} subnets in the provider\'s `gpu_subnets`'
+        if resources.network_tier == "best" and (needed := machine_types.gpu_nics(offer.instance_type)) > len(
+            config.gpu_subnets
+        ):
+            yield f'"network_tier: best" on {offer.instance_type} needs {needed} subnets in `gpu_subnets`'
 
     def _zones(self, offer: Offer) -> list[str]:
         if offer.zone:

@@ -58,7 +58,10 @@ def obstacles(request: ClusterRequest, offer: Offer) -> Iterator[str]:
         if getattr(request, key):
             yield f'"{key}" is not supported on a TPU'
     for key, value in resources.accelerator_args.items():
-        if key not in ("runtime_version", "reserved") and (key, value) not in (("tpu_vm", True), ("gcp_queued_resource", False)):
+        if key not in ("runtime_version", "reserved") and (key, value) not in (
+            ("tpu_vm", True),
+            ("gcp_queued_resource", False),
+        ):
             yield f'"resources.accelerator_args.{key}" is not supported on gcp'
 
 

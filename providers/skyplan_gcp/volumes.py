@@ -74,7 +74,9 @@ def create(session: Session, volume: Volume) -> Disk:
         **encryption(session.config),
     }
     with suppress(ExistsError):
-        session.change("Disks.insert", body, zone=zone, request_id=request_id(volume.ownership.uid, volume.ownership.token))
+        session.change(
+            "Disks.insert", body, zone=zone, request_id=request_id(volume.ownership.uid, volume.ownership.token)
+        )
     return _disk(session.get("Disks.get", **where))
 
 
