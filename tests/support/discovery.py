@@ -74,7 +74,8 @@ class Discovery:
             raise Violation(f"{place} is {value!r}, and not of the type {schema['type']}")
         if value not in schema.get("enum", [value]):
             raise Violation(f"{place} is {value!r}, and not one of {schema['enum']}")
-        if place.startswith("request") and "pattern" in schema and not re.fullmatch(schema["pattern"], value):
+        sent_text = place.startswith("request") and isinstance(value, str)
+        if sent_text and "pattern" in schema and not re.fullmatch(schema["pattern"], value):
             raise Violation(f"{place} is {value!r}, which does not match {schema['pattern']}")
         if schema["type"] == "array":
             for item in value:

@@ -103,7 +103,7 @@ class _Server(ThreadingHTTPServer):
 
 
 class FakeApi:
-    """Hooks in `before` get a Call, and may return a reply in the server's place. Those in `after` also get its reply."""
+    """Hooks in `before` get a Call, and may reply in the server's place. Those in `after` also get its reply."""
 
     def __init__(self, certificate=None):
         self.mutex = threading.RLock()

@@ -259,9 +259,9 @@ class FakeAzure(Machines, FakeApi):
     def _put(self, call, kind):
         body = copy.deepcopy(call.body)
         for link in _links(body):
-            if link.split("/")[-2] in _LINKS and link != IDENTITY:
-                if self.need(link.partition("/subnets/")[0])["location"] != body["location"]:
-                    raise Refused(refusal(400, "InvalidResourceReference", f"{link} is in another region"))
+            modelled = link.split("/")[-2] in _LINKS and link != IDENTITY
+            if modelled and self.need(link.partition("/subnets/")[0])["location"] != body["location"]:
+                raise Refused(refusal(400, "InvalidResourceReference", f"{link} is in another region"))
         if kind == "virtualMachines":
             self.check_vm(body)
         before = self.resources.get(call.path.lower())
