@@ -1,0 +1,5 @@
+"""Pods of a Kubernetes cluster."""
+
+from .provider import KubernetesProvider
+
+__all__ = ["KubernetesProvider"]

@@ -1,0 +1,197 @@
+"""The objects of one node, as data."""
+
+import copy
+import json
+import math
+from collections.abc import Iterator
+
+from skyplan.provider import Batch, Cluster, InvalidError, Shape, batch_tags
+from skyplan.provider.tags import BATCH, UID
+from skyplan.provider.transport import shell_file
+from skyplan_schemas.mounts import BucketMount
+
+from . import networks, scheduling, volumes
+from .api import Object
+from .config import KubernetesConfig, PodSettings, pod_patches, settings_of
+from .layout import (
+    ACCESS_FOLDER,
+    HOLDS_GPUS,
+    HOME_FOLDER,
+    LAUNCH,
+    RANK,
+    RUN_FOLDER,
+    SECRETS_FOLDER,
+    metadata,
+    secrets_name,
+)
+from .merge import MAIN, merged
+from .networks import variables
+from .quantities import GIB
+
+_SHARED_GROUP = 1000
+
+
+def _main(**fields: object) -> Object:
+    return {"spec": {"containers": [{"name": MAIN, **fields}]}}
+
+
+def _mounted(name: str, path: str, source: Object, **options: bool) -> Object:
+    part = _main(volumeMounts=[{"name": name, "mountPath": path, **options}])
+    part["spec"]["volumes"] = [{"name": name, **source}]
+    return part
+
+
+def _resources(cluster: Cluster, batch: Batch, settings: PodSettings) -> Object:
+    offer = batch.offer
+
+    def sized(factor: float) -> dict[str, str]:
+        cpus, memory = (offer.cpus or 0) * factor, (offer.memory or 0) * factor
+        return {"cpu": f"{math.ceil(round(cpus * 1000, 3))}m", "memory": f"{math.ceil(memory * 1024)}Mi"}
+
+    exact = {offer.data["resource"]: str(offer.data["count"])} if offer.data["resource"] else {}
+    scratch = {"ephemeral-storage": f"{size}Gi"} if (size := cluster.resources.ephemeral_storage) else {}
+    limits = sized(settings.set_pod_resource_limits) if settings.set_pod_resource_limits else {}
+    return {"requests": sized(1) | exact | scratch, "limits": limits | exact}
+
+
+def _variables(cluster: Cluster, batch: Batch, rank: int) -> list[Object]:
+    offer = batch.offer
+    values = {
+        "SKYPILOT_POD_NODE_TYPE": "worker" if rank else "head",
+        "SKYPILOT_POD_CPU_CORE_LIMIT": str(math.ceil(offer.cpus or 0)),
+        "SKYPILOT_POD_MEMORY_GB_LIMIT": f"{offer.memory or 0:g}",
+        "SKYPILOT_POD_MEMORY_BYTES_LIMIT": str(int((offer.memory or 0) * GIB)),
+    }
+    if not offer.data["resource"]:
+        # CUDA's images say "all", and NVIDIA's runtime would then hand over cards that belong to other pods.
+        values["NVIDIA_VISIBLE_DEVICES"] = "void"
+    if offer.data["tpu"] and offer.data["tpu"]["hosts"] > 1:
+        names = {node.rank or 0: node.id for node in cluster.nodes} | {
+            n: cluster.node_name(batch, n) for n in batch.ranks
+        }
+        values["TPU_WORKER_ID"] = str(rank)
+        values["TPU_WORKER_HOSTNAMES"] = ",".join(f"{names[n]}.{cluster.resource_name}" for n in sorted(names))
+    return variables(values)
+
+
+def _privileges(cluster: Cluster, batch: Batch, settings: PodSettings) -> Object:
+    mounts = cluster.request.file_mounts.values()
+    mounts_bucket = any(isinstance(mount, BucketMount) and mount.mode != "copy" for mount in mounts)
+    fuse, plugin = mounts_bucket if settings.fuse is None else settings.fuse, batch.offer.data["fuse"]
+    added = ["IPC_LOCK"] * ("network" in batch.offer.data) + ["SYS_ADMIN"] * fuse
+    context: Object = {"capabilities": {"add": added}} if added else {}
+    if fuse:
+        context |= {"appArmorProfile": {"type": "Unconfined"}} if plugin else {"privileged": True}
+    return _main(securityContext=context or None, resources={"limits": {plugin: "1"} if fuse and plugin else {}})
+
+
+def _parts(cluster: Cluster, batch: Batch, rank: int, settings: PodSettings) -> Iterator[Object]:
+    name, lasting = cluster.node_name(batch, rank), cluster.request.high_availability
+    mounts = list(volumes.mounts(cluster))
+    all_ours = (lasting or mounts) and all(mount.ours for mount in mounts)
+    group = _SHARED_GROUP if settings.fs_group is None and all_ours else settings.fs_group
+    yield {
+        "spec": {
+            "restartPolicy": "Always" if lasting else "Never",
+            "terminationGracePeriodSeconds": 10,
+            "enableServiceLinks": False,
+            "serviceAccountName": settings.service_account,
+            "imagePullSecrets": [{"name": secret} for secret in settings.image_pull_secrets] or None,
+            "securityContext": None if group is None else {"fsGroup": group, "fsGroupChangePolicy": "OnRootMismatch"},
+        }
+    }
+    yield _main(
+        image=batch.launch["image_id"],
+        # Kubernetes itself expands "$(NAME)" and "$$".
+        command=["sh", "-c", shell_file(__file__, "entry.sh").replace("$", "$$")],
+        env=_variables(cluster, batch, rank),
+        resources=_resources(cluster, batch, settings),
+    )
+    yield _privileges(cluster, batch, settings)
+    yield _mounted("skyplan-run", RUN_FOLDER, {"emptyDir": {}})
+    yield _mounted("shm", "/dev/shm", {"emptyDir": {"medium": "Memory"}})
+    yield _mounted(
+        "skyplan-secrets", SECRETS_FOLDER, {"secret": {"secretName": secrets_name(cluster), "optional": True}}
+    )
+    if rank == 0:
+        yield _mounted(
+            "skyplan-access", ACCESS_FOLDER, {"secret": {"secretName": cluster.resource_name, "optional": True}}
+        )
+    if lasting:
+        yield _mounted("skyplan-home", HOME_FOLDER, {"persistentVolumeClaim": {"claimName": name}})
+        yield _main(
+            env=variables({"HOME": HOME_FOLDER, "SKYPLAN_BOOT_FILE": f"{RUN_FOLDER}/boot"}),
+            startupProbe={
+                "exec": {"command": ["sh", "-c", f"test -e {RUN_FOLDER}/ready"]},
+                "periodSeconds": 1,
+                "timeoutSeconds": 30,
+                "failureThreshold": 10**6,
+            },
+        )
+    for index, mount in enumerate(mounts):
+        yield _mounted(f"volume-{index}", mount.path, mount.source, readOnly=mount.read_only)
+    yield scheduling.queueing(cluster, batch, settings)
+    if network := batch.offer.data.get("network"):
+        yield networks.pod_part(network, settings)
+
+
+def _as_text(pod: Object) -> None:
+    """YAML makes a number of `value: 1`, where Kubernetes takes only text."""
+
+    def text(value: object) -> str:
+        return value if isinstance(value, str) else json.dumps(value)
+
+    spec = pod["spec"]
+    for values in (pod["metadata"]["labels"], pod["metadata"]["annotations"], spec.get("nodeSelector", {})):
+        values.update({key: text(value) for key, value in values.items()})
+    containers = [*spec["containers"], *spec.get("initContainers", [])]
+    for item in (*spec["tolerations"], *(entry for container in containers for entry in container.get("env", []))):
+        if "value" in item:
+            item["value"] = text(item["value"])
+
+
+def pod_of(cluster: Cluster, batch: Batch, rank: int, config: KubernetesConfig) -> Object:
+    settings, name = settings_of(config, cluster.request), cluster.node_name(batch, rank)
+    pod: Object = {"apiVersion": "v1", "kind": "Pod"}
+    pod["metadata"] = {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}
+    pod["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] = "true"
+    tags = cluster.tags | batch_tags(batch, rank) | {RANK: str(rank)}
+    own = metadata(
+        name, tags | ({HOLDS_GPUS: "true"} if batch.offer.data["resource"] else {}), settings.custom_metadata
+    )
+    shape = batch.offer.model_dump(include=set(Shape.model_fields))
+    own["annotations"][LAUNCH] = json.dumps({"launch": batch.launch, "shape": shape, "spot": batch.offer.use_spot})
+    fixed = {"metadata": own, "spec": {"hostname": name, "subdomain": cluster.resource_name}}
+    for part in (*_parts(cluster, batch, rank, settings), *pod_patches(config, cluster.request), fixed):
+        pod = merged(pod, part)
+    pod = copy.deepcopy(pod)
+    try:
+        if MAIN not in [container["name"] for container in pod["spec"]["containers"]]:
+            raise InvalidError(f'pod_config removes the container "{MAIN}"')
+        scheduling.constrain(pod["spec"], batch, settings)
+        _as_text(pod)
+    except (AttributeError, KeyError, TypeError):
+        raise InvalidError("pod_config is not in the form of a Pod", "Check which of its fields are lists.") from None
+    return pod
+
+
+def objects_of(cluster: Cluster, batch: Batch, rank: int, config: KubernetesConfig) -> list[Object]:
+    """The last is the node itself."""
+    pod = pod_of(cluster, batch, rank, config)
+    if not cluster.request.high_availability:
+        return [pod]
+    own, storage_class = pod["metadata"], settings_of(config, cluster.request).storage_class
+    template = {"metadata": {key: value for key, value in own.items() if key != "name"}, "spec": pod["spec"]}
+    home = volumes.claim(own, volumes.claim_spec(cluster.resources.disk_size, storage_class))
+    deployment = {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": own,
+        "spec": {
+            "replicas": 1,
+            "strategy": {"type": "Recreate"},
+            "selector": {"matchLabels": {key: own["labels"][key] for key in (UID, BATCH)}},
+            "template": template,
+        },
+    }
+    return [home, deployment]

@@ -1,0 +1,155 @@
+"""Reads a pod's state, with the reason that a person needs."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from skyplan.provider import Node, Power, Shape, read_tags
+
+from .api import Api, ForbiddenError, Object
+from .layout import LAUNCH, annotation, tags_of
+from .merge import MAIN
+
+_CANNOT_START = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError", "RunContainerError")
+_NO_SUCH_IMAGE = re.compile(r"not found|unauthorized|denied|forbidden|manifest unknown|no match for platform", re.I)
+# Attaching a disk or pulling an image often fails a few times before it works.
+_SECONDS_FOR_DISKS = 300
+_SECONDS_TO_GO = 60
+
+
+def seconds_of(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()
+
+
+def _condition(item: Object, kind: str) -> Object:
+    return next((found for found in item.get("status", {}).get("conditions", []) if found["type"] == kind), {})
+
+
+def _containers(pod: Object) -> list[Object]:
+    status = pod.get("status", {})
+    return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+
+
+def _main(pod: Object) -> Object:
+    return next((container for container in _containers(pod) if container["name"] == MAIN), {})
+
+
+def _said(found: Object) -> str:
+    return ": ".join(" ".join(text.split()) for key in ("reason", "message") if (text := found.get(key)))
+
+
+def node_id_of(pod: Object) -> str:
+    """A Deployment's pods have other names, and its name as their host name."""
+    name: str = pod["spec"].get("hostname") or pod["metadata"]["name"]
+    return name
+
+
+def ending_of(pod: Object) -> str:
+    """Why it has ended or is ending. Empty while it lives."""
+    status, disruption = pod.get("status", {}), _condition(pod, "DisruptionTarget")
+    stopped = _main(pod).get("state", {}).get("terminated") if pod["spec"].get("restartPolicy") == "Never" else None
+    deleted = "deletionTimestamp" in pod["metadata"]
+    if not (stopped or deleted or status.get("phase") in ("Failed", "Succeeded")):
+        return ""
+    if cause := _said(status) or (disruption.get("status") == "True" and _said(disruption)):
+        return cause
+    if deleted:
+        return "it was deleted"
+    for container in _containers(pod):
+        if (end := container.get("state", {}).get("terminated")) and (end["exitCode"] or container["name"] == MAIN):
+            memory = ". Raise `memory`" * (end.get("reason") == "OOMKilled")
+            return f'{_said(end)} (the container "{container["name"]}" exited with {end["exitCode"]}){memory}'
+    return f"it has {status['phase'].lower()}"
+
+
+def _waiting(pod: Object, now: float, patience: float, warning: Callable[[str], str]) -> dict[str, Any]:
+    age = now - seconds_of(pod["metadata"]["creationTimestamp"])
+    scheduled = _condition(pod, "PodScheduled")
+    if scheduled.get("status") == "False":
+        if scheduled.get("reason") == "SchedulingGated":
+            gates = ", ".join(gate["name"] for gate in pod["spec"].get("schedulingGates", []))
+            return {"reason": f"queued until admitted by {gates}", "failure": "capacity" if age > patience else None}
+        # What the scheduler says of preemption repeats the rest.
+        reason = re.split(r" no new claims to deallocate| preemption:", _said(scheduled))[0].rstrip(".,")
+        limit = max(patience, _SECONDS_FOR_DISKS) if "unbound immediate" in reason else patience
+        return {"reason": reason, "failure": "capacity" if age > limit else None}
+    if not scheduled:
+        return {}
+    age = now - seconds_of(scheduled["lastTransitionTime"])
+    for container in _containers(pod):
+        waiting = container.get("state", {}).get("waiting", {})
+        reason = _said(waiting)
+        if waiting.get("reason") in ("ErrImagePull", "ImagePullBackOff"):
+            hopeless = _NO_SUCH_IMAGE.search(reason) or age > min(patience, _SECONDS_FOR_DISKS)
+            return {"reason": f"cannot pull {container['image']}: {reason}", "failure": "invalid" if hopeless else None}
+        if waiting.get("reason") in (*_CANNOT_START, "CrashLoopBackOff"):
+            last = _said(container.get("lastState", {}).get("terminated", {}))
+            return {"reason": reason + (last and f" (after {last})"), "failure": "invalid"}
+    if "running" in _main(pod).get("state", {}):
+        return {"reason": "it is setting itself up"}
+    trouble = warning(pod["metadata"]["name"]) if age > 5 else ""
+    return {"reason": trouble, "failure": "invalid" if trouble and age > max(patience, _SECONDS_FOR_DISKS) else None}
+
+
+def _last_warning(api: Api, name: str) -> str:
+    try:
+        events = api.pages(api.path("events"), fieldSelector=f"involvedObject.name={name}")
+    except ForbiddenError:
+        return ""
+    last = max(events, key=lambda event: event.get("lastTimestamp") or "", default={})
+    return _said(last) if last.get("type") == "Warning" else ""
+
+
+def _state_of(api: Api, pod: Object, patience: float) -> dict[str, Any]:
+    if ending := ending_of(pod):
+        # A pod on a machine that is lost stays until somebody forces it, as `sweep` does.
+        due = pod["metadata"].get("deletionTimestamp")
+        going = due and api.now() < seconds_of(due) + _SECONDS_TO_GO
+        return {"status": Power.TERMINATING if going else Power.TERMINATED, "reason": ending}
+    if _main(pod).get("started") and pod["status"].get("podIP"):
+        return {"status": Power.RUNNING}
+    return {"status": Power.PENDING, **_waiting(pod, api.now(), patience, lambda name: _last_warning(api, name))}
+
+
+def _state_of_deployment(api: Api, deployment: Object, pod: Object | None, patience: float) -> dict[str, Any]:
+    if due := deployment["metadata"].get("deletionTimestamp"):
+        return {"status": Power.TERMINATING if api.now() < seconds_of(due) + _SECONDS_TO_GO else Power.TERMINATED}
+    if pod:
+        return _state_of(api, pod, patience)
+    if refused := _said(_condition(deployment, "ReplicaFailure")):
+        return {"status": Power.PENDING, "reason": refused, "failure": "capacity" if "quota" in refused else "invalid"}
+    if not deployment["spec"].get("replicas"):
+        return {"status": Power.TERMINATED, "reason": "its Deployment was scaled to zero"}
+    return {"status": Power.PENDING}
+
+
+def live_pod(name: str, pods: list[Object]) -> Object | None:
+    return next((pod for pod in pods if node_id_of(pod) == name and not ending_of(pod)), None)
+
+
+def node_of(api: Api, item: Object, pods: list[Object]) -> Node:
+    """`item` is a pod, or a Deployment whose pod is among `pods`."""
+    name, tags, facts = item["metadata"]["name"], tags_of(item), annotation(item, LAUNCH)
+    launch, lasting = facts.get("launch", {}), "template" in item["spec"]
+    patience = launch.get("patience", _SECONDS_FOR_DISKS)
+    pod = live_pod(name, pods) if lasting else item
+    ip = pod.get("status", {}).get("podIP") if pod else None
+    if lasting:
+        # Its address changes with each eviction, and its name does not.
+        ip = f"{name}.{item['spec']['template']['spec'].get('subdomain')}.{api.namespace}.svc"
+    ownership, rank = read_tags(tags)
+    return Node(
+        id=name,
+        ownership=ownership,
+        rank=rank,
+        ip=ip,
+        internal_ip=ip,
+        shape=Shape(**facts.get("shape", {})),
+        use_spot=facts.get("spot", False),
+        labels=tags,
+        created_at=seconds_of(item["metadata"]["creationTimestamp"]),
+        boot=f"{pod['metadata']['uid']}.{_main(pod).get('restartCount', 0)}" if pod and lasting else None,
+        data={"pin": api.pin, "kind": "deployments" if lasting else "pods", "launch": launch},
+        **(_state_of_deployment(api, item, pod, patience) if lasting else _state_of(api, item, patience)),
+    )

@@ -1,0 +1,1 @@
+"""Programs that run on a node, with the standard library of Python 3.6 alone."""
