@@ -29,6 +29,7 @@ class LocalProvider(FolderProvider[LocalConfig]):
         FOLDER_TRAITS,
         ignores={**FOLDER_TRAITS.ignores, "ssh.authorized_keys": "nobody logs in to a local node"},
         by_name_only=True,
+        jobs_on_ray=False,
         tested_against="real processes, on Linux",
     )
     one_node_a_host = False

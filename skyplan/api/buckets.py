@@ -73,11 +73,7 @@ def _exists(wanted: _Wanted) -> bool:
         return wanted.store.exists()
 
 
-def with_missing_buckets(
-    plan: Plan, world: World | None = None, providers: Providers | None = None, supplies: Supplies | None = None
-) -> Plan:
-    if not (world and providers and supplies):
-        return plan
+def with_missing_buckets(plan: Plan, world: World, providers: Providers, supplies: Supplies) -> Plan:
     wanted = _wanted(plan, world, providers, supplies)
     warnings = [*plan.warnings, *_kept_anyway(plan)]
     creates: dict[str, Change] = {}

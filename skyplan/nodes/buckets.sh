@@ -89,11 +89,12 @@ flush() {
 "*) ;; *) echo ;; esac
         done | wc -l)
         [ "$count" -gt 0 ] || { echo "still open in $path, and so not yet in $url: $files" >&2 && return; }
-        failed=$(grep -c 'failed to upload' "$folder/log")
+        # It waits longer after each try, so from the third on one more failure is enough.
+        failed=$(grep -c -E 'failed to upload try #([3-9]|[1-9][0-9])' "$folder/log")
         if [ "$count" -lt "${fewest:-$((count + 1))}" ]; then fewest=$count failures=$failed polls=0; fi
         polls=$((polls + 1))
         [ "$polls" != 20 ] || echo "waiting for $((count)) file(s) to reach $url" >&2
-        if [ "$polls" -gt 20 ] && [ "$failed" -gt $((failures + 2)) ] || [ "$polls" -gt 21600 ]; then
+        if [ "$polls" -gt 20 ] && [ "$failed" -gt "$failures" ] || [ "$polls" -gt 21600 ]; then
             fail "$((count)) file(s) of $path cannot be uploaded to $url: $(last_lines "$folder/log")"
         fi
         if [ "$polls" -lt 20 ]; then pause 0.2; else sleep 1; fi

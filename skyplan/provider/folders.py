@@ -16,7 +16,7 @@ from skyplan_schemas.machines import Allocation, Batch, Effect, Listing, Node, O
 from skyplan_schemas.request import ResourceRequest
 
 from .base import Cluster, Config, Login, Provider, Query
-from .capabilities import KeepsNotes, LiveOffers, Retags, Stops, StopsItself
+from .capabilities import KeepsNotes, Launches, LiveOffers, Retags, Stops, StopsItself
 from .errors import CapacityError
 from .host_survey import Claim, Survey, gpus_for, read_survey
 from .tags import batch_tags, ranks_tag, read_tags
@@ -60,7 +60,7 @@ class Host:
         return self.name, self.root
 
 
-class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes, StopsItself):
+class FolderProvider(Provider[Config], LiveOffers, Stops, Retags, KeepsNotes, StopsItself, Launches):
     one_node_a_host: ClassVar[bool] = True
     """If so, a node with no GPUs also takes the whole host."""
 
