@@ -43,6 +43,8 @@ def isolated(tmp_path_factory, monkeypatch):
         "AWS_EC2_METADATA_DISABLED": "true",
         "SKYPLAN_CATALOG": home / "no-catalog",
         "SKYPLAN_LISTING_LAG": "1",
+        # Ray looks outside for its own address, so only tests in a network namespace may start it.
+        "SKYPLAN_RAY_TIMEOUT": "0",
         "SKYPLAN_RETRY_TIMEOUT": "5",
         "SKYPLAN_SSH_TIMEOUT": "10",
     }.items():
