@@ -1,9 +1,10 @@
 """Using applied clusters: these need only read access to the state."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from skyplan.applying.handles import handle_of, open_transport
+from skyplan.nodes.inside import FIND_RUNTIME, ContainerTransport, host_of
 from skyplan.planning.absorb import absorb
 from skyplan.planning.inputs import Options
 from skyplan.provider import Power, Transport
@@ -15,6 +16,15 @@ from skyplan_schemas.request import Desired, VolumeRequest
 from .project import Project, applied_cluster
 from .session import Session, reading
 
+# Single lines, because a terminal's standard input cannot carry a script. A login shell would reset an image's PATH.
+_SESSION = (
+    f'cd || exit; {FIND_RUNTIME}; for part in "$runtime"/profile.d/*.sh; do [ -f "$part" ] && . "$part"; done; '
+    'cd sky_workdir 2>/dev/null; [ $# -gt 0 ] && exec "$@"; '
+    '[ -z "${SKYPLAN_CONTAINER:-}" ] && exec "${SHELL:-sh}" -l; exec "$(command -v bash || command -v sh)"'
+)
+# Autostop counts the processes that carry this as sessions.
+_COUNTED = 'export SKYPLAN_SESSION=$$; exec "$@"'
+
 
 def as_applied(session: Session) -> Desired:
     state = session.state
@@ -24,6 +34,7 @@ def as_applied(session: Session) -> Desired:
         {record.name: record.request for record in state.clusters.values()},
         volumes,
         state.providers,
+        policy=session.project.policy,
         declared=list(state.providers),
     )
 
@@ -42,7 +53,8 @@ def current_record(session: Session, name: str) -> ClusterRecord:
     return absorb(record, observation, session.state, session.providers.traits(provider)).record
 
 
-def transport_to(session: Session, record: ClusterRecord, rank: int) -> Transport:
+def transport_to(session: Session, record: ClusterRecord, rank: int, *, host: bool = False) -> Transport:
+    """It leads into the node's container, unless `host` is set."""
     if (node := record.node(rank)) is None:
         ranks = ", ".join(str(node.rank) for node in record.live_nodes)
         raise SkyplanError(f'"{record.name}" has no node {rank}', f"Its nodes are: {ranks}." if ranks else "Apply it.")
@@ -50,10 +62,23 @@ def transport_to(session: Session, record: ClusterRecord, rank: int) -> Transpor
         hint = f"Run `skyplan start {record.name}`." if record.request.state == "running" else "Set `state: running`."
         raise SkyplanError(f'node {rank} of "{record.name}" is {node.status}', hint)
     handle = handle_of(record, session.state.project, session.state.owner)
-    return open_transport(session.providers[record.placement.provider], handle, node, session.project.folder)
+    transport = open_transport(session.providers[record.placement.provider], handle, node, session.project.folder)
+    return host_of(transport) if host else transport
 
 
 @contextmanager
-def connected(project: Project, name: str, rank: int) -> Iterator[Transport]:
-    with reading(project) as session, closing(transport_to(session, current_record(session, name), rank)) as transport:
+def connected(project: Project, name: str, rank: int, *, host: bool = False) -> Iterator[Transport]:
+    with (
+        reading(project) as session,
+        closing(transport_to(session, current_record(session, name), rank, host=host)) as transport,
+    ):
         yield transport
+
+
+def session_command(transport: Transport, words: Sequence[str], *, terminal: bool) -> tuple[Transport, list[str]]:
+    """Where and what to run for a person's command or shell."""
+    argv = ["sh", "-c", _SESSION, "skyplan", *words]
+    if isinstance(transport, ContainerTransport):
+        argv = transport.on_host(argv, terminal=terminal, must_exist=True)
+    host = host_of(transport)
+    return host, host.in_environment(["sh", "-c", _COUNTED, "skyplan", *argv])

@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from skyplan.nodes.inside import ContainerTransport
 from skyplan.nodes.keys import key_path
+from skyplan.planning.features.containers import STEP as CONTAINER
 from skyplan.provider import Cluster, Login, Ownership, Provider, Transport
 from skyplan_schemas.records import ClusterRecord, Foothold, NodeRecord
 
@@ -24,6 +26,9 @@ def handle_of(record: ClusterRecord, project: str, owner: str, foothold: Foothol
 
 
 def open_transport(provider: Provider[Any], cluster: Cluster, node: NodeRecord, folder: Path) -> Transport:
+    """It leads into the node's container, if there is one."""
     ssh = cluster.request.ssh
     key = key_path(ssh, folder) if provider.traits.needs_key else None
-    return provider.connect(cluster, node, Login(key, ssh.user, ssh.proxy_jump, node.host_key))
+    transport = provider.connect(cluster, node, Login(key, ssh.user, ssh.proxy_jump, node.host_key))
+    wanted = cluster.resources.container and "resources.container" not in provider.traits.honours
+    return ContainerTransport(transport) if wanted or CONTAINER in node.markers else transport

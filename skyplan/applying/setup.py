@@ -40,7 +40,8 @@ def set_up(machines: Machines, change: Change, links: Links) -> None:
     run, record = machines.run, machines.record
     values = known_addresses(machines)
     content = Content() if change.work.boot_only else run.supplies.content(record.name, record.request, record)
-    steps = steps_for(Needs(record.request, record.placement, machines.traits, content, values))
+    needs = Needs(record.request, record.placement, machines.traits, content, values)
+    steps = steps_for(needs)
     if change.work.boot_only:
         steps = as_last_applied(steps, record)
     else:
@@ -54,11 +55,11 @@ def set_up(machines: Machines, change: Change, links: Links) -> None:
     _save_markers(machines, undone)
     setup = Setup(
         machines.record,
+        needs,
         steps,
         planned,
-        {rank: links[rank] for _, rank in planned},
+        links.__getitem__,
         run.supplies,
-        values,
         lambda kind, rank, step, text: run.say(kind, record.name, text, rank, step.removeprefix(OWN)),
         run.checkpoint,
         {name: partial(runner, machines) for name, runner in RUNNERS.items()},

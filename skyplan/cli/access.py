@@ -11,9 +11,6 @@ from .common import ClusterName, Common, command
 
 app = typer.Typer()
 
-# One line, because a terminal's standard input cannot carry a script.
-_ENTER = 'cd || exit; cd sky_workdir 2>/dev/null; [ $# -gt 0 ] || set -- "${SHELL:-sh}" -l; exec "$@"'
-
 
 def _typed() -> Iterator[bytes]:
     try:
@@ -36,13 +33,15 @@ def ssh(
         list[str] | None, typer.Argument(help="A command. The default is a shell.", metavar="[-- CMD...]")
     ] = None,
     node: Annotated[int, typer.Option(min=0, help="The node's rank.", metavar="RANK")] = 0,
+    host: Annotated[bool, typer.Option("--host", help="Stay outside the node's container.")] = False,
 ) -> None:
     """Open a shell on a node, or run a command there and pass on its exit status."""
-    from skyplan.api.access import connected
+    from skyplan.api.access import connected, session_command
 
-    with connected(common.open(), name, node) as transport:
-        argv = transport.in_environment(["sh", "-c", _ENTER, "skyplan", *(words or ())])
-        if os.isatty(0) and os.isatty(1):
+    with connected(common.open(), name, node, host=host) as reached:
+        terminal = os.isatty(0) and os.isatty(1)
+        transport, argv = session_command(reached, words or (), terminal=terminal)
+        if terminal:
             status = transport.terminal(argv)
         else:
             out, err = sys.stdout.buffer, sys.stderr.buffer

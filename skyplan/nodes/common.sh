@@ -10,21 +10,45 @@ fail() {
     exit "${2:-1}"
 }
 
+has() {
+    command -v "$1" >/dev/null 2>&1
+}
+
 private_folder() {
-    (umask 077 && mkdir -p "$1")
+    [ -d "$1" ] || (umask 077 && mkdir -p "$1")
+}
+
+quoted() {
+    printf '%s\n' "$1" | sed "s/'/'\\\\''/g; 1s/^/'/; \$s/\$/'/"
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi
 }
 
 # Changes each time that the node starts.
 boot_id() {
-    cat /proc/sys/kernel/random/boot_id "${SKYPLAN_BOOT_FILE:-/dev/null}" 2>/dev/null | tr -d '\n'
+    kernel_boot='' node_boot=''
+    [ ! -r /proc/sys/kernel/random/boot_id ] || read -r kernel_boot </proc/sys/kernel/random/boot_id
+    [ ! -r "${SKYPLAN_BOOT_FILE:-}" ] || read -r node_boot <"$SKYPLAN_BOOT_FILE"
+    printf %s "$kernel_boot$node_boot"
+}
+
+# leave_hook NAME TEXT: where a node is a folder of its host, TEXT is run with "stop" or "remove".
+leave_hook() {
+    [ ! -w "${SKYPLAN_BOOT_FILE:+${SKYPLAN_BOOT_FILE%/*}/hooks}" ] || printf '%s\n' "$2" >"${SKYPLAN_BOOT_FILE%/*}/hooks/$1"
 }
 
 # mark NAME DIGEST [BOOT]: an empty digest removes the marker.
 mark() {
+    if [ -n "${SKYPLAN_RUNTIME_DIR:-}" ] && [ ! -d "$runtime/markers" ]; then
+        leave_hook runtime "[ \"\$1\" = stop ] || rm -rf $(quoted "$runtime")"
+    fi
+    private_folder "$runtime/markers" || return
     if [ -z "$2" ]; then
-        rm -f "$runtime/markers/$1"
+        [ ! -e "$runtime/markers/$1" ] || rm -f "$runtime/markers/$1"
     else
-        private_folder "$runtime/markers" && printf '%s %s\n' "$2" "${3:-}" >"$runtime/marker.$$" &&
+        (umask 022 && printf '%s %s\n' "$2" "${3:-}" >"$runtime/marker.$$") &&
             mv -f "$runtime/marker.$$" "$runtime/markers/$1"
     fi
 }

@@ -4,11 +4,14 @@ from collections.abc import Iterable, Sequence
 
 from skyplan.provider.transport import Sink, Stream, Transport
 
-# One line, because any login shell must pass it on. Until container.sh has made a container, this is the host.
-_ENTER = (
-    "r=${SKYPLAN_RUNTIME_DIR:-$HOME}/.skyplan${SKYPLAN_RUNTIME_DIR:+/${SKYPLAN_NODE_ID:-$(uname -n)}}; "
-    'r=${r%;}/container/control; [ -f "$r" ] && exec sh "$r" "$@"; shift; exec "$@"'
+# These are single lines, because any login shell must pass them on. The first does what common.sh does.
+FIND_RUNTIME = (
+    "runtime=${SKYPLAN_RUNTIME_DIR:-$HOME}/.skyplan${SKYPLAN_RUNTIME_DIR:+/${SKYPLAN_NODE_ID:-$(uname -n)}}; "
+    "runtime=${runtime%;}"
 )
+_ENTER = f'{FIND_RUNTIME}; control=$runtime/container/control; [ -f "$control" ] && exec sh "$control" "$@"; '
+_OR_THE_HOST = 'shift; exec "$@"'
+_OR_FAIL = 'echo "The container has not been made yet. Apply, or pass --host." >&2; exit 1'
 
 
 class ContainerTransport(Transport):
@@ -17,9 +20,10 @@ class ContainerTransport(Transport):
         self.environment = host.environment
         self.host_key = host.host_key
 
-    def on_host(self, argv: Sequence[str], *, terminal: bool = False) -> list[str]:
-        """The command that, run on the host, runs `argv` in the container."""
-        return self.host.in_environment(["sh", "-c", _ENTER, "skyplan", "terminal" if terminal else "enter", *argv])
+    def on_host(self, argv: Sequence[str], *, terminal: bool = False, must_exist: bool = False) -> list[str]:
+        """The command that, run on the host, runs `argv` in the container, or on the host while there is none."""
+        script = _ENTER + (_OR_FAIL if must_exist else _OR_THE_HOST)
+        return self.host.in_environment(["sh", "-c", script, "skyplan", "terminal" if terminal else "enter", *argv])
 
     def execute(self, argv: Sequence[str], stdin: Iterable[bytes], stdout: Sink, stderr: Sink) -> int:
         return self.host.execute(self.on_host(argv), stdin, stdout, stderr)

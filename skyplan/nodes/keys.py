@@ -30,14 +30,18 @@ def key_path(ssh: SshAccess, folder: Path) -> Path:
     return explicit_key(ssh, folder) or default_key()
 
 
-def _generate(path: Path) -> None:
+def new_private_key() -> bytes:
     from cryptography.hazmat.primitives import serialization as formats
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
     key = Ed25519PrivateKey.generate()
+    return key.private_bytes(formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption())
+
+
+def _generate(path: Path) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
-        draft.write(key.private_bytes(formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()))
+        draft.write(new_private_key())
         draft.flush()
         os.fsync(draft.fileno())
         # Of two runs that start together, the first one's key stands.

@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154 # common.sh comes first
-# The small things that are asked of a node: node.sh VERB ARGUMENTS...
+# Markers and secrets: node.sh VERB ARGUMENTS...
 verb=$1
 shift
 case $verb in
@@ -12,42 +12,26 @@ markers)
         [ "${marked_boot:-$boot}" != "$boot" ] || printf '%s %s\n' "${marker##*/}" "$digest"
     done
     ;;
+mark) mark "$@" ;;
 secrets)
-    # secrets DIGEST HASHES "KEPT NAMES" [NAME VALUE]...
-    digest=$1 hashes=$2 kept=" $3 "
-    shift 3
+    # secrets DIGEST HASHES "KEPT NAMES" FOLDER [NAME VALUE]...: FOLDER is where the provider keeps them, if it does.
+    digest=$1 hashes=$2 kept=" $3 " provided=$4
+    shift 4
     umask 077
-    mkdir -p "$runtime/secrets" && mark @secrets "" || exit
-    while [ $# -gt 1 ]; do
-        printf %s "$2" >"$runtime/secret.$$" && mv -f "$runtime/secret.$$" "$runtime/secrets/$1" || exit
-        shift 2
-    done
-    for file in "$runtime"/secrets/*; do
-        case $kept in *" ${file##*/} "*) ;; *) rm -f "$file" ;; esac
-    done
+    mark @secrets "" || exit
+    if [ -n "$provided" ]; then
+        rm -rf "$runtime/secrets" && ln -s "$provided" "$runtime/secrets" || exit
+    else
+        mkdir -p "$runtime/secrets" || exit
+        while [ $# -gt 1 ]; do
+            printf %s "$2" >"$runtime/secret.$$" && mv -f "$runtime/secret.$$" "$runtime/secrets/$1" || exit
+            shift 2
+        done
+        for file in "$runtime"/secrets/*; do
+            case $kept in *" ${file##*/} "*) ;; *) rm -f "$file" ;; esac
+        done
+    fi
     printf '%s\n' "$hashes" >"$runtime/secret-hashes.json" && mark @secrets "$digest"
     ;;
 secret-hashes) [ ! -f "$runtime/markers/@secrets" ] || cat "$runtime/secret-hashes.json" ;;
-manifest) [ ! -f "$runtime/files.json" ] || cat "$runtime/files.json" ;;
-save-manifest)
-    # save-manifest DIGEST [PATH TO DELETE]...
-    private_folder "$runtime" && cat >"$runtime/files.$$" || exit
-    [ "$(tail -c 1 "$runtime/files.$$")" = "}" ] || fail "the list of files was cut short"
-    mv -f "$runtime/files.$$" "$runtime/files.json" && mark @files "$1" || exit
-    shift
-    for path; do
-        if [ -d "$path" ] && [ ! -h "$path" ]; then rmdir "$path" 2>/dev/null; else rm -f "$path" || exit; fi
-        case $path in */*/*) rmdir "${path%/*}" 2>/dev/null ;; esac
-    done
-    true
-    ;;
-unpack)
-    # unpack ROOT [FOLDER]...: the folders, which the user may not be allowed to make, are made first.
-    cd "$1" || exit
-    shift
-    for folder; do
-        mkdir -p "$folder" 2>/dev/null || { sudo -n mkdir -p "$folder" && sudo -n chown "$(id -u):$(id -g)" "$folder"; } || exit
-    done
-    tar -xof -
-    ;;
 esac

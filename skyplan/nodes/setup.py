@@ -3,21 +3,33 @@
 import itertools
 import json
 import math
-import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 
-from skyplan.planning.steps import OWN, Addresses, Step
-from skyplan.provider.threads import side_by_side
+from skyplan.planning.features.containers import STEP as CONTAINER
+from skyplan.planning.features.containers import container_of
+from skyplan.planning.steps import OWN, Needs, Step, after_boot
+from skyplan.provider.threads import all_or_raise, side_by_side
 from skyplan_schemas.errors import Problem, ProblemsError, SkyplanError
+from skyplan_schemas.mounts import GitWorkdir, is_local_source
 from skyplan_schemas.quantities import Accelerators
 from skyplan_schemas.records import ClusterRecord
 from skyplan_schemas.request import fill_references
 
-from .link import Link
+from .containers import ensure_container
+from .link import Link, node_script
+from .machine import prepare_machine, set_ecc
+from .peers import Peers
 from .stages import run_stage
 from .supplies import Supplies
-from .sync import sync_files
+from .sync import SharedArchives, Sync
+from .tree import WORKDIR
+from .user_tools import provide_tools
+
+_NOT_INSTALLED = 127
+Show = Callable[[str], str]
 
 
 def gpus_per_node(record: ClusterRecord) -> int:
@@ -39,105 +51,151 @@ def node_variables(record: ClusterRecord, rank: int) -> dict[str, str]:
     }
 
 
+def _summary(failures: Mapping[int, SkyplanError]) -> SkyplanError:
+    alike: dict[str, list[int]] = {}
+    for rank, error in sorted(failures.items()):
+        alike.setdefault(error.message.partition("\n")[0], []).append(rank)
+    return ProblemsError(
+        Problem(
+            f"node{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}: {failures[ranks[0]].message}",
+            failures[ranks[0]].hint,
+        )
+        for ranks in alike.values()
+    )
+
+
 @dataclass
 class Setup:
     record: ClusterRecord
+    needs: Needs
     steps: Sequence[Step]
     planned: Mapping[tuple[str, int], bool]
     """Each step and rank that the plan lists, and whether it is forced."""
-    links: Mapping[int, Link]
+    links: Callable[[int], Link]
     supplies: Supplies
-    addresses: Addresses
     say: Callable[[str, int, str, str], str]
     """Takes the kind of event, the rank, the step and the text, and returns the text masked."""
     checkpoint: Callable[[], None]
     """Raises once the run has been told to stop."""
     runners: Mapping[str, Callable[[Link, Step], str]]
-    """For the steps that need more than a node, by name up to the first ":"."""
+    """For the steps that need more than a node, by name up to the first ":". They run on the host."""
     markers: dict[int, dict[str, str]] = field(default_factory=dict)
     """What each node that was reached has finished."""
     _redone: set[int] = field(default_factory=set)
-    _mutex: threading.Lock = field(default_factory=threading.Lock)
+    _archives: SharedArchives = field(default_factory=SharedArchives)
+
+    def __post_init__(self) -> None:
+        holders = [node.rank for node in self.record.live_nodes if f"{OWN}peers" in node.markers]
+        addresses = node_variables(self.record, 0)["SKYPILOT_NODE_IPS"]
+        self._peers = Peers(self.links, holders, addresses, own=self.needs.traits.own_machines)
 
     def run(self) -> None:
         failures: dict[int, SkyplanError] = {}
-        # Nodes go at their own pace, except that all wait for a stage that only the head or the workers run.
-        for nodes, phase in itertools.groupby(self.steps, key=lambda step: step.nodes):
-            steps = list(phase)
-            ranks = sorted({rank for step in steps for rank in self.links if (step.name, rank) in self.planned})
-            able = [rank for rank in ranks if rank not in failures]
-            results = side_by_side(lambda rank, steps=steps: self._node(rank, steps), able)  # type: ignore[misc]
-            failures |= {rank: error for rank, error in zip(able, results, strict=True) if error}
-            if nodes != "all" and failures.keys() & set(ranks):
-                break
+        with closing(self._archives):
+            # Nodes go at their own pace, except that all wait for a stage that only the head or the workers run.
+            for nodes, phase in itertools.groupby(self.steps, key=lambda step: step.nodes):
+                steps = list(phase)
+                names = {step.name for step in steps}
+                ranks = sorted({rank for name, rank in self.planned if name in names})
+                able = [rank for rank in ranks if rank not in failures]
+                results = side_by_side(partial(self._node, steps), able)
+                failures |= {rank: error for rank, error in zip(able, results, strict=True) if error}
+                if nodes != "all" and failures.keys() & set(ranks):
+                    break
         if failures:
-            raise self._summary(failures)
+            raise _summary(failures)
+        if self.record.request.high_availability:
+            all_or_raise(self._rerun_on_boot, self.markers)
 
-    def _summary(self, failures: Mapping[int, SkyplanError]) -> SkyplanError:
-        alike: dict[str, list[int]] = {}
-        for rank, error in sorted(failures.items()):
-            alike.setdefault(error.message.partition("\n")[0], []).append(rank)
-        return ProblemsError(
-            Problem(
-                f"node{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}: {failures[ranks[0]].message}",
-                failures[ranks[0]].hint,
-            )
-            for ranks in alike.values()
-        )
+    def _rerun_on_boot(self, rank: int) -> None:
+        names = [stage.name for stage in self.record.request.setup if stage.name in self.markers[rank]]
+        self.links(rank).run(node_script("launch.sh", "stage.sh"), ["on-boot", "-", *names]).check("list the stages")
 
-    def _node(self, rank: int, steps: Sequence[Step]) -> None:
-        link = self.links[rank]
+    def _node(self, steps: Sequence[Step], rank: int) -> None:
+        link = self.links(rank)
         if rank not in self.markers:
             self.markers[rank] = link.markers()
-        done = self.markers[rank]
         for step in steps:
             if (step.name, rank) not in self.planned:
                 continue
-            stale = done.get(step.name) != step.digest
-            again = step.stage is not None and (self.planned[step.name, rank] or rank in self._redone)
-            if not (stale or again):
+            stale = self.markers[rank].get(step.name) != step.digest
+            again = self.planned[step.name, rank] or (step.stage is not None and rank in self._redone)
+            # A step that undoes itself may have been cut short, after its marker had gone.
+            if not (stale or again or (not step.digest and step.name.partition(":")[0] not in self.runners)):
                 continue
             self.checkpoint()
             self.say("step", rank, step.name, "")
-            done.pop(step.name, None)
-            result = self._step(link, step, again=again)
+            had_run = self.markers[rank].pop(step.name, None) is not None
+            result = self._step(link, step, again=again, had_run=had_run)
             if step.digest:
-                done[step.name] = step.digest
+                self.markers[rank][step.name] = step.digest
             if stale and step.stage and not step.every_boot:
                 self._redone.add(rank)
-            self.say("step_done", rank, step.name, result)
+            self.say("step_done", rank, step.name, result or "")
 
-    def _step(self, link: Link, step: Step, *, again: bool) -> str:
-        request = self.record.request
-        if runner := self.runners.get(step.name.partition(":")[0]):
-            return runner(link, step)
-        if step.name == f"{OWN}files":
-            with self._mutex:
-                tree = self.supplies.scanner.tree(request)
-            return sync_files(link, tree, step.digest)
-        if step.name == f"{OWN}secrets":
-            values = itertools.chain(*self.supplies.secrets(self.record.name, request).items())
-            link.script(
-                "node.sh",
-                [
-                    "secrets",
-                    step.digest or "",
-                    json.dumps(self.record.secret_hashes),
-                    " ".join(request.secrets),
-                    *values,
-                ],
-            ).check("store secrets")
-            return ""
+    def _step(self, link: Link, step: Step, *, again: bool, had_run: bool) -> str | None:
+        show = partial(self.say, "output", link.rank, step.name)
+        if step.stage:
+            self._stage(link, step, show, again=again)
+        elif runner := self.runners.get(step.name.partition(":")[0]):
+            return runner(link.host, step)
+        elif step.name == f"{OWN}files":
+            return self._files(link, step, likely_first=not had_run)
+        elif step.name == f"{OWN}tools":
+            return provide_tools(link, step)
+        elif step.name == f"{OWN}secrets":
+            self._secrets(link.host, step)
+        elif step.name == f"{OWN}peers":
+            self._peers.set_up(link, step)
+        elif step.name == f"{OWN}machine":
+            prepare_machine(link.host, step, show)
+        elif step.name == CONTAINER:
+            self._container(link, step, show)
+        elif step.name == f"{OWN}ecc" and set_ecc(link.host, step, show):
+            self.markers[link.rank] = after_boot(self.markers[link.rank], self.record)
+        return None
+
+    def _stage(self, link: Link, step: Step, show: Show, *, again: bool) -> None:
         assert step.stage
-        envs = {
-            name: fill_references(value, self.addresses) for name, value in (request.envs | step.stage.envs).items()
-        }
-        run_stage(
-            link,
-            step,
-            fill_references(step.stage.run, self.addresses),
-            node_variables(self.record, link.rank) | envs,
-            lambda line: self.say("output", link.rank, step.name, line),
-            again=again,
-        )
-        return ""
+        written, addresses = self.record.request.envs | step.stage.envs, self.needs.addresses
+        envs = {name: fill_references(value, addresses) for name, value in written.items()}
+        script = fill_references(step.stage.run, addresses)
+        run_stage(link, step, script, node_variables(self.record, link.rank) | envs, show, again=again)
+
+    def _secrets(self, link: Link, step: Step) -> None:
+        request = self.record.request
+        values = self.supplies.secrets(self.record.name, request)
+        folder = link.transport.keep_secrets(values, request.secrets)
+        args = ["secrets", step.digest or "", json.dumps(self.record.secret_hashes), " ".join(request.secrets)]
+        pairs = () if folder else itertools.chain(*values.items())
+        link.script("node.sh", [*args, folder or "", *pairs]).check("store the secrets")
+
+    def _container(self, link: Link, step: Step, show: Show) -> None:
+        node = self.record.node(link.rank)
+        assert node
+        try:
+            ensure_container(link, step, container_of(self.needs), node.id, show, own=self.needs.traits.own_machines)
+        finally:
+            # A container that had to be made again has taken the markers of what ran in it.
+            self.markers[link.rank] = link.markers()
+
+    def _files(self, link: Link, step: Step, *, likely_first: bool) -> str:
+        request = self.record.request
+        entries = self.supplies.scanner.tree(request).entries
+        places = {path: str(volume) for path, volume in request.volumes.items()}
+        if container := container_of(self.needs):
+            # Only with a container are buckets mounted before the files are sent.
+            places |= {path: "bucket" for path, source in request.file_mounts.items() if not is_local_source(source)}
+            places["/"] = container.digest
+        sync = Sync(link, places, self._archives)
+        if not isinstance(request.workdir, GitWorkdir):
+            sync.run(entries, step.digest, likely_first=likely_first)
+            return str(sync)
+        # What was uploaded into the working folder goes before the checkout, and what is still wanted comes after it.
+        sync.run({path: entry for path, entry in entries.items() if not f"{path}/".startswith(f"{WORKDIR}/")}, None)
+        args = [request.workdir.url, request.workdir.ref or ""]
+        if (result := link.host.script("git.sh", args)).status == _NOT_INSTALLED:
+            result = link.script("git.sh", args)
+        commit = result.check(f"check out {request.workdir.url}").strip()
+        sync.run(entries, step.digest)
+        return f"commit {commit}" + (f", {sync}" if sync.sent else "")

@@ -1,6 +1,6 @@
-# shellcheck shell=sh disable=SC2154 # common.sh comes first
+# shellcheck shell=sh disable=SC2154 # common.sh and launch.sh come first
 # One stage on one node: stage.sh VERB NAME ARGUMENTS...
-# Its folder holds digest, script, env, runner, log, pid (once started) and exit (once ended).
+# Its folder holds digest, token, options, script, env, runner, log, pid (once started) and exit (once ended).
 verb=$1 name=$2
 shift 2
 stage=$runtime/stages/$name
@@ -8,62 +8,197 @@ stage=$runtime/stages/$name
 running() {
     [ ! -e "$stage/exit" ] && [ -s "$stage/pid" ] && read -r pid boot <"$stage/pid" &&
         [ "$boot" = "$(boot_id)" ] && kill -0 "$pid" 2>/dev/null &&
-        ! grep -qs '^State:.Z' "/proc/$pid/status"
+        { [ ! -d /proc/self ] || grep -qs runner "/proc/$pid/cmdline"; }
+}
+
+holds() {
+    [ -f "$1" ] && read -r held <"$1" && [ "$held" = "$2" ]
 }
 
 pause() {
     sleep "$1" 2>/dev/null || sleep 1
 }
 
-case $verb in
-prepare)
-    # prepare NAME DIGEST AGAIN SCRIPT ENV RUNNER: says "attach" if this very stage is already under way.
+# prepare TOKEN DIGEST AGAIN OPTIONS SCRIPT ENV RUNNER: does nothing if this very stage is under way or done.
+prepare() {
+    ! holds "$stage/token" "$1" || return 0
     if running; then
-        [ "$(cat "$stage/digest")" != "$1" ] || { echo attach && exit; }
-        kill -KILL -"$pid" 2>/dev/null || kill -KILL "$pid"
+        if holds "$stage/digest" "$2"; then
+            echo "$1" >"$stage/token"
+            return
+        fi
+        kill -KILL "-$pid" 2>/dev/null || kill -KILL "$pid"
+        signal_script "$stage/script" KILL
+    elif [ -z "$3" ] && holds "$stage/exit" 0 &&
+        { holds "$runtime/markers/$name" "$2" || holds "$runtime/markers/$name" "$2 $(boot_id)"; }; then
+        # It ended after the markers were read.
+        return 0
     fi
-    # It may have ended since the markers were read.
-    if [ -z "$2" ] && [ "$(cat "$runtime/markers/$name" 2>/dev/null)" = "$1 " ]; then echo attach && exit; fi
-    mark "$name" "" && rm -rf "$stage" && private_folder "$stage" || exit
-    printf '%s\n' "$3" >"$stage/script" && printf '%s\n' "$4" >"$stage/env" && printf '%s\n' "$5" >"$stage/runner" &&
-        : >"$stage/log" && printf '%s\n' "$1" >"$stage/digest" && echo start
-    ;;
-attach)
-    # attach NAME OFFSET: copies the log from there until the stage ends, and reports its status on standard error.
+    mark "$name" "" && { [ ! -d "$stage" ] || rm -rf "$stage"; } && private_folder "$stage" &&
+        printf '%s\n' "$2" >"$stage/digest" && printf '%s\n' "$4" >"$stage/options" &&
+        printf '%s\n' "$5" >"$stage/script" && printf '%s\n' "$6" >"$stage/env" &&
+        printf '%s\n' "$7" >"$stage/runner" && : >"$stage/log" && echo "$1" >"$stage/token"
+}
+
+# follow OFFSET: copies the log from there until the stage ends, and reports how on standard error.
+follow() {
     offset=$1 polls=0
     while :; do
         ended=
-        [ ! -e "$stage/exit" ] || ended=yes
-        size=$(wc -c <"$stage/log") || exit
-        if [ "$size" -gt "$offset" ]; then
+        [ ! -e "$stage/exit" ] || read -r ended <"$stage/exit"
+        [ -e "$stage/log" ] || fail "status lost" 0
+        if [ -s "$stage/log" ] && size=$(wc -c <"$stage/log") && [ "$size" -gt "$offset" ]; then
             tail -c "+$((offset + 1))" "$stage/log" | head -c "$((size - offset))" || exit
             offset=$((size))
         fi
-        [ -z "$ended" ] || fail "status $(cat "$stage/exit")" 0
+        [ -z "$ended" ] || fail "status $ended" 0
         polls=$((polls + 1))
-        if [ "$polls" -gt 50 ] && ! running && [ ! -e "$stage/exit" ]; then fail "status lost" 0; fi
-        if [ "$polls" -lt 20 ]; then pause 0.01; elif [ "$polls" -lt 60 ]; then pause 0.1; else pause 0.5; fi
+        if [ "$polls" -gt 30 ] && { [ -e "$stage/pid" ] || [ "$polls" -gt 300 ]; } && ! running; then
+            [ -e "$stage/exit" ] || fail "status lost" 0
+        fi
+        if [ "$polls" -lt 20 ]; then pause 0.02; elif [ "$polls" -lt 60 ]; then pause 0.1; else pause 0.5; fi
     done
+}
+
+package_manager_is_busy() {
+    for lock in /var/lib/dpkg/lock-frontend /var/lib/dpkg/lock /var/lib/apt/lists/lock; do
+        inode=$(stat -c %i "$lock" 2>/dev/null) && grep -qs "WRITE .*:$inode " /proc/locks && return
+    done
+    return 1
+}
+
+# A new machine upgrades itself in the background. Ending that would break its packages.
+wait_for_package_manager() {
+    ! in_container && grep -Eqw 'apt|apt-get|dpkg' "$stage/script" && package_manager_is_busy || return 0
+    echo "skyplan: waiting up to 10 minutes for another program to release the dpkg lock"
+    waited=0
+    while package_manager_is_busy; do
+        [ "$waited" -lt 600 ] || { echo "skyplan: the dpkg lock is still held" && return 1; }
+        sleep 1
+        waited=$((waited + 1))
+    done
+}
+
+end_attempt() {
+    signal_script "$stage/script" TERM || return 0
+    for _ in 1 2 3 4 5 6; do
+        signal_script "$stage/script" 0 || return 0
+        pause 0.5
+    done
+    signal_script "$stage/script" KILL
+}
+
+# Sets status to the script's exit code, or to "timeout".
+attempt() {
+    if [ "$timeout" != 0 ]; then
+        (
+            trap 'kill "$!"; exit' TERM
+            sleep "$timeout" &
+            wait "$!" && : >"$stage/timed-out" && end_attempt
+        ) >/dev/null 2>&1 &
+    fi
+    if has setsid; then
+        setsid sh "$stage/runner" script "$name"
+    elif has perl; then
+        perl -MPOSIX -e 'POSIX::setsid(); exec @ARGV' -- sh "$stage/runner" script "$name"
+    else
+        sh "$stage/runner" script "$name"
+    fi
+    status=$?
+    [ "$timeout" = 0 ] || kill "$!" 2>/dev/null
+    [ ! -e "$stage/timed-out" ] || { status=timeout && rm -f "$stage/timed-out"; }
+    [ "$status" = 0 ] || end_attempt || true
+}
+
+attempts() {
+    status=1 failures=0
+    wait_for_package_manager || return 0
+    while attempt && [ "$status" != 0 ] && [ "$failures" -lt "$retries" ]; do
+        failures=$((failures + 1))
+        echo "skyplan: attempt $failures of $((retries + 1)) failed ($status)"
+        sleep "$((failures > 5 ? 30 : (1 << failures) / 2))"
+    done
+}
+
+finish() {
+    read -r digest <"$stage/digest"
+    [ "$1" != 0 ] || mark "$name" "$digest" "${every_boot:+$(boot_id)}" || set -- 1
+    echo "$1" >"$stage/exit.new" && mv -f "$stage/exit.new" "$stage/exit"
+}
+
+# A shared host knows a node's processes by their environment, which a server that the stage left behind may have
+# dropped. So the runner stays for as long as they do, and ends them when the node stops.
+watch_over_children() {
+    [ "$status" = 0 ] && [ -n "${SKYPLAN_NODE_ID:-}" ] && ! in_container && read -r group <"$stage/script.pid" || return 0
+    trap 'kill -TERM "-$group"; sleep 1; kill -KILL "-$group"; exit' TERM
+    while kill -0 "-$group"; do
+        sleep 2 &
+        wait "$!"
+    done
+} >/dev/null 2>&1
+
+# Copies lines with the secrets hidden. The stage's end comes as a line too, since its children may hold the pipe.
+masked() {
+    LC_ALL=C
+    set -f
+    IFS='
+'
+    # shellcheck disable=SC2086 # one a line
+    set -- $masks
+    while IFS= read -r line || [ -n "$line" ]; do
+        ended=
+        case $line in *"$end_mark"*) ended=${line##*"$end_mark"} line=${line%"$end_mark"*} ;; esac
+        for piece; do
+            clean=
+            while case $line in *"$piece"*) true ;; *) false ;; esac do
+                clean=$clean${line%%"$piece"*}'***' line=${line#*"$piece"}
+            done
+            line=$clean$line
+        done
+        [ -n "$ended" ] && [ -z "$line" ] || printf '%s\n' "$line"
+        [ -z "$ended" ] || finish "$ended"
+    done
+}
+
+case $verb in
+ensure)
+    # ensure NAME OFFSET DETACH TOKEN ...: starts the stage unless it has been, and follows it. Safe to repeat.
+    # DETACH is a script that starts a process, or "client" if the transport must, or "done" if it has.
+    offset=$1 detach=$2
+    shift 2
+    prepare "$@" || exit
+    [ -e "$stage/pid" ] || case $detach in
+    client) fail "status prepared" 0 ;;
+    done) ;;
+    *) (set -- sh "$stage/runner" run "$name" && eval "$detach") || exit ;;
+    esac
+    follow "$offset"
     ;;
 run)
-    # run NAME EVERY_BOOT: the detached runner. Of two that were started, one runs.
+    # The detached runner. Of two that were started, one runs.
     (set -C && printf '%s %s\n' "$$" "$(boot_id)" >"$stage/pid") 2>/dev/null || exit 0
-    (
-        for secret in "$runtime"/secrets/*; do
-            # The "." keeps a value's last newlines.
-            [ -f "$secret" ] && value=$(cat "$secret" && echo .) && export "${secret##*/}=${value%.}"
-        done
-        mkdir -p "$HOME/sky_workdir" && cd "$HOME/sky_workdir" || exit
-        if [ "$(head -c 2 "$stage/script")" = '#!' ]; then
-            chmod +x "$stage/script" && set -- "$stage/script"
-        else
-            set -- "$(command -v bash || command -v sh)" "$stage/script"
-        fi
-        # shellcheck source=/dev/null
-        . "$stage/env" && exec "$@"
-    ) </dev/null >>"$stage/log" 2>&1
-    status=$?
-    [ "$status" != 0 ] || mark "$name" "$(cat "$stage/digest")" "${1:+$(boot_id)}" || status=1
-    echo "$status" >"$stage/exit.new" && mv -f "$stage/exit.new" "$stage/exit"
+    read -r timeout retries every_boot <"$stage/options"
+    exec </dev/null >>"$stage/log" 2>&1
+    if [ -f "$runtime/markers/@secrets" ] && masks=$(mask_list) && [ -n "$masks" ]; then
+        end_mark="::skyplan-$$-$(cat "$stage/token")::"
+        { attempts; echo "$end_mark$status"; watch_over_children; } 2>&1 | masked
+    else
+        attempts
+        finish "$status"
+        watch_over_children
+    fi
+    ;;
+script) run_script "$stage/script" "$stage/env" ;;
+again)
+    # With no client, on a node that has lost all but its home.
+    rm -f "$stage/pid" "$stage/exit"
+    sh "$stage/runner" run "$name" &
+    (follow "$(wc -c <"$stage/log")") && holds "$stage/exit" 0
+    ;;
+on-boot)
+    # on-boot - STAGE...
+    private_folder "$runtime/on-boot" && for name; do
+        printf 'sh %s again %s || exit\n' "$(quoted "$runtime/stages/$name/runner")" "$(quoted "$name")"
+    done >"$runtime/on-boot/10-stages"
     ;;
 esac

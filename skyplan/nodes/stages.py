@@ -1,13 +1,18 @@
 """Runs one stage on one node, detached, so that it outlives the connection."""
 
 import codecs
+import math
 import re
 import shlex
+import uuid
 from collections import deque
 from collections.abc import Callable, Mapping
 
 from skyplan.planning.steps import Step
+from skyplan.provider.errors import UnreachableError
 from skyplan.provider.retry import patiently, setting
+from skyplan.provider.transport import Transport, detach_script
+from skyplan_schemas.cluster import Stage
 from skyplan_schemas.errors import SkyplanError
 
 from .link import Link, node_script
@@ -20,7 +25,7 @@ class StageError(SkyplanError):
     pass
 
 
-class _Lines:
+class Lines:
     def __init__(self, show: Callable[[str], str]) -> None:
         self._show = show
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -41,25 +46,72 @@ class _Lines:
         self._partial = ""
 
 
+def exports(envs: Mapping[str, str]) -> str:
+    return "\n".join(f"export {name}={shlex.quote(value)}" for name, value in envs.items())
+
+
+def _failure(stage: Stage, status: str) -> str:
+    if status == "lost":
+        return "was ended from outside"
+    how = f"timed out after {stage.timeout:g}s" if status == "timeout" else f"failed with exit code {status}"
+    if status == "137":
+        how += " (killed, as when a node runs out of memory)"
+    return f"{how}, on the last of {stage.retries + 1} attempts" if stage.retries else how
+
+
 def run_stage(
     link: Link, step: Step, script: str, envs: Mapping[str, str], show: Callable[[str], str], *, again: bool
 ) -> None:
     """`show` gets each line of output and returns it masked. With `again`, a marker does not stop the stage."""
-    exports = "\n".join(f"export {name}={shlex.quote(value)}" for name, value in envs.items())
-    args = ["prepare", step.name, str(step.digest), "yes" * again, script, exports, node_script("stage.sh")]
-    if link.script("stage.sh", args).check(f'prepare the stage "{step.name}"').strip() == "start":
-        runner = f"{link.runtime}/stages/{step.name}/runner"
-        link.transport.spawn(["sh", runner, "run", step.name, "yes" * step.every_boot])
-    lines = _Lines(show)
+    stage, host, lines = step.stage, link.host, Lines(show)
+    assert stage
+    runner = node_script("launch.sh", "stage.sh")
+    options = f"{math.ceil(stage.timeout or 0)} {stage.retries} {'yes' * step.every_boot}"
+    # The token makes a call that is repeated after a broken connection the same call.
+    what = [uuid.uuid4().hex, str(step.digest), "yes" * again, options, script, exports(envs)]
 
-    def attach() -> str:
-        result = link.script("stage.sh", ["attach", step.name, str(lines.offset)], stdout=lines.take)
-        result.check(f'follow the stage "{step.name}"')
+    def ensure(detach: str) -> str:
+        args = [runner, "ensure", step.name, str(lines.offset), detach, *what]
+        # The script is also its own last argument, which the node keeps as the runner.
+        result = host.run('text=$1; shift; set -- "$@" "$text"; eval "$text"', args, stdout=lines.take)
+        result.check(f'run the stage "{step.name}"')
         return result.stderr.decode(errors="replace").rpartition("status ")[2].strip()
 
-    status = patiently(attach, setting("SKYPLAN_SSH_TIMEOUT", 60), link.sleep)
+    def to_the_end() -> str:
+        # Where detaching is plain shell, it needs no call of its own.
+        plain = type(host.transport).spawn is Transport.spawn
+        if (status := ensure(detach_script() if plain else "client")) != "prepared":
+            return status
+        host.transport.spawn(["sh", f"{link.runtime}/stages/{step.name}/runner", "run", step.name])
+        return ensure("done")
+
+    status = _reconnecting(to_the_end, link)
     lines.flush()
     if status != "0":
-        how = "was ended from outside" if status == "lost" else f"failed with exit code {status}"
         output = "".join(f"\n  | {line}" for line in lines.last)
-        raise StageError(f'stage "{step.name}" {how}{output}', "The next apply resumes at this stage.")
+        raise StageError(
+            f'stage "{step.name}" {_failure(stage, status)}{output}', "The next apply resumes at this stage."
+        )
+
+
+def _reconnecting(follow: Callable[[], str], link: Link) -> str:
+    """The time allowed counts from the last break, however long the stage has run by then."""
+
+    def once_connected() -> str | None:
+        link.markers()
+        try:
+            return follow()
+        except UnreachableError:
+            link.sleep(1)
+            return None
+
+    try:
+        return follow()
+    except UnreachableError:
+        pass
+    try:
+        while (status := patiently(once_connected, setting("SKYPLAN_SSH_TIMEOUT", 60), link.sleep)) is None:
+            continue
+    except UnreachableError as error:
+        raise StageError(error.message, "The stage goes on, and the next apply attaches to it.") from None
+    return status

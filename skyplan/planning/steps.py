@@ -17,6 +17,7 @@ from .inputs import Content
 # A stage's name cannot begin with this, so skyplan's own steps never collide with one.
 OWN = "@"
 EVERY_BOOT = "every boot"
+REPOSITORY = "the repository"
 Addresses = Mapping[str, str | None]
 
 
@@ -97,7 +98,9 @@ def plan_steps(
     runs = []
     redone: set[int] = set()
     for step in steps:
-        force = step.stage is not None and not forced.isdisjoint({"", step.name})
+        # Only the node can tell that a branch has moved, or that its container is gone.
+        checks = REPOSITORY in step.inputs or (step.name == f"{OWN}container" and bool(step.inputs))
+        force = not forced.isdisjoint({"", step.name}) if step.stage else checks and "" in forced
         why: dict[str, list[int]] = {}
         for rank, done in markers.items():
             if not step.runs_on(rank):

@@ -26,6 +26,10 @@ def shell_file(beside: str, name: str) -> str:
     return Path(beside).with_name(name).read_text()
 
 
+def detach_script() -> str:
+    return shell_file(__file__, "detach.sh")
+
+
 class Stream(Protocol):
     """A connection to a port on the node. A socket is one."""
 
@@ -74,7 +78,14 @@ class Transport(ABC):
 
     def spawn(self, argv: Sequence[str]) -> None:
         """Start a program that outlives this connection and this process."""
-        self.script(shell_file(__file__, "detach.sh"), argv).check("start a process")
+        self.script(detach_script(), argv).check("start a process")
+
+    def keep_secrets(self, values: Mapping[str, str], names: Sequence[str]) -> str | None:
+        """Store `values`, drop what is not in `names`, and return the folder on the node that has a file for each.
+
+        With `None`, the engine writes the files.
+        """
+        return None
 
     def in_environment(self, argv: Sequence[str]) -> list[str]:
         """`argv` as `execute` and `terminal` need it, to run in the node's environment."""

@@ -1,23 +1,30 @@
 """What can be done on a node, one module a feature. Each gives its steps, and what stands in their way."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..steps import Needs, Step
-from . import agent, buckets, disks, keys, workspace
+from . import agent, buckets, containers, disks, keys, workspace
 
 
 def steps_for(needs: Needs) -> list[Step]:
-    """In the order in which they run."""
-    return [
+    """In the order in which they run. The agent comes early, so that autostop is armed even if a stage fails."""
+    mounts, files = list(buckets.steps(needs)), [*containers.steps(needs), workspace.files_step(needs)]
+    steps = [
         *keys.steps(needs),
+        *buckets.early_steps(needs),
         *disks.steps(needs),
         *workspace.host_steps(needs),
-        *buckets.steps(needs),
-        *workspace.steps(needs),
         *agent.steps(needs),
+        # Old files must go before a bucket takes their place, but a container sees only the mounts made before it.
+        *(mounts + files if containers.inputs(needs) else files + mounts),
+        *workspace.steps(needs),
     ]
+    if reboot := workspace.reboot_inputs(needs):
+        steps = [replace(step, inputs={**step.inputs, **reboot}) if step.every_boot else step for step in steps]
+    return [*workspace.machine_steps(needs, has_work=any(step.inputs for step in steps)), *steps]
 
 
 def obstacles(needs: Needs) -> Iterator[str]:
-    for feature in (keys, disks, workspace, buckets, agent):
+    for feature in (keys, disks, workspace, containers, buckets, agent):
         yield from feature.obstacles(needs)

@@ -1,0 +1,35 @@
+"""Makes a node's container."""
+
+import re
+from collections.abc import Callable
+
+from skyplan.planning.features.containers import Container
+from skyplan.planning.steps import Step
+from skyplan.provider.transport import shell_file
+from skyplan_schemas.errors import SkyplanError
+
+from .link import Link, node_script
+from .stages import Lines
+
+
+def ensure_container(
+    link: Link, step: Step, container: Container | None, node_id: str, show: Callable[[str], str], *, own: bool
+) -> None:
+    """With no container, the one that is there is removed."""
+    spec = container or Container("")
+    args = [
+        *(step.digest or "", spec.digest, f"skyplan-{re.sub(r'[^A-Za-z0-9_.-]', '-', node_id)[-100:]}", spec.image),
+        *("yes" * own, "yes" * spec.gpus, spec.server, spec.user),
+        *(shell_file(__file__, "control.sh"), f'{node_script("launch.sh")}\nrun_script "$@"'),
+        *(f"--bind={path}" for path in ("~", "~runtime", *spec.binds)),
+        *spec.options,
+    ]
+    result = link.host.script("container.sh", args, stdout=Lines(show).take)
+    if result.status:
+        said = [show(line) for line in result.stderr.decode(errors="replace").strip().splitlines()[-15:]]
+        raise SkyplanError(
+            f"cannot {f'run the image {spec.image}' if container else 'remove the container'}"
+            + "".join(f"\n  | {line}" for line in said),
+            "A private image needs SKYPILOT_DOCKER_USERNAME and SKYPILOT_DOCKER_PASSWORD. podman needs an image's "
+            "full name, with its registry.",
+        )

@@ -1,0 +1,92 @@
+# shellcheck shell=sh disable=SC2154 # common.sh comes first
+# How a user's script, a stage or a job, is started and ended. These are called on the host.
+
+in_container() {
+    [ -f "$runtime/container/control" ] && [ -z "${SKYPLAN_CONTAINER:-}" ]
+}
+
+load_secrets() {
+    for secret in "$runtime"/secrets/*; do
+        # The "." keeps a value's last newlines.
+        [ ! -f "$secret" ] || { value=$(cat "$secret" && echo .) && export "${secret##*/}=${value%.}"; } || return
+    done
+}
+
+# know_peers ADDRESSES: the other nodes may have been replaced since this one was set up.
+know_peers() {
+    [ -f "$runtime/peers/options" ] && [ -n "$1" ] || return 0
+    { printf 'Host %s\n' "$(printf %s "$1" | tr '\n' ' ')" && cat "$runtime/peers/options"; } >"$runtime/peers/config.$$" &&
+        chmod 644 "$runtime/peers/config.$$" && mv -f "$runtime/peers/config.$$" "$runtime/peers/config"
+}
+
+# run_script SCRIPT ENV_FILE: replaces this process, which should lead its own group.
+run_script() {
+    if [ -d "$runtime/peers" ] && [ -z "${SKYPLAN_CONTAINER:-}" ]; then
+        # shellcheck source=/dev/null
+        know_peers "$(. "$2" && printf %s "${SKYPILOT_NODE_IPS:-}")"
+    fi
+    if in_container; then
+        sh "$runtime/container/control" lend "$1" "$2" "$runtime"/secrets/* "$runtime"/peers/* "$runtime"/profile.d/* || exit
+        exec sh "$runtime/container/control" enter sh "$runtime/container/launch" "$1" "$2"
+    fi
+    echo "$$" >"$1.pid" || exit
+    # shellcheck disable=SC3045 # every shell has these
+    ulimit -n "$(ulimit -H -n)" 2>/dev/null
+    PATH=$PATH:$HOME/.local/bin
+    for part in "$runtime"/profile.d/*.sh; do
+        # shellcheck source=/dev/null
+        [ ! -f "$part" ] || . "$part"
+    done
+    if ! has python && has python3; then
+        mkdir -p "$runtime/user/bin" && ln -sf "$(command -v python3)" "$runtime/user/bin/python" 2>/dev/null
+        PATH=$PATH:$runtime/user/bin
+    fi
+    { [ -d "$HOME/sky_workdir" ] || mkdir -p "$HOME/sky_workdir"; } && cd "$HOME/sky_workdir" || exit
+    IFS= read -r first_line <"$1"
+    # The arguments carry what is needed from here on, because the user's variables may have any name.
+    case $first_line in
+    '#!'*) chmod +x "$1" && set -- "$2" "$1" ;;
+    *) set -- "$2" "$(command -v bash || command -v sh)" "$1" ;;
+    esac
+    load_secrets || exit
+    # shellcheck source=/dev/null
+    . "$1" && shift && exec "$@"
+    exit 1
+}
+
+# signal_script SCRIPT SIGNAL: reaches all that the script started. It fails when nothing is left.
+signal_script() {
+    [ -s "$1.pid" ] && read -r leader <"$1.pid" || return
+    if in_container; then
+        # shellcheck disable=SC2016 # for the container's shell
+        sh "$runtime/container/control" enter sh -c 'kill "-$1" "-$2" || kill "-$1" "$2"' sh "$2" "$leader"
+    else
+        kill "-$2" "-$leader" || kill "-$2" "$leader"
+    fi </dev/null >/dev/null 2>&1
+}
+
+# Each way in which a shell may print a secret: whole, split at its quotes, and as `set -x` and `export` escape it.
+spellings() (
+    SKYPLAN_VALUE=$(cat "$1")
+    export SKYPLAN_VALUE
+    printf '%s\n' "$SKYPLAN_VALUE"
+    case $SKYPLAN_VALUE in *[!A-Za-z0-9_./+-]*) ;; *) exit 0 ;; esac
+    printf '%s\n' "$SKYPLAN_VALUE" | tr -s ' \t' '  '
+    printf '%s\n' "$SKYPLAN_VALUE" | tr "'" '\n' | tr '\r' '\n' | tr '\134' '\n'
+    has bash || exit 0
+    for locale in C C.UTF-8; do
+        # shellcheck disable=SC2016 # for bash
+        LC_ALL=$locale BASH_ENV='' bash -c 'printf "%q\n" "$SKYPLAN_VALUE"; declare -p SKYPLAN_VALUE
+            { PS4=; set -x; : "$SKYPLAN_VALUE"; { set +x; } 2>/dev/null; } 2>&1' 2>/dev/null
+    done | LC_ALL=C sed "s/^declare -x SKYPLAN_VALUE=//; s/^: //; s/^\$\{0,1\}['\"]//; s/['\"]\$//"
+)
+
+# What to hide in output, one a line, the longest first. Hiding "1" or "no" would hide little and garble much.
+mask_list() (
+    export LC_ALL=C
+    for secret in "$runtime"/secrets/*; do
+        [ ! -f "$secret" ] || spellings "$secret"
+    done | while read -r piece; do
+        [ "${#piece}" -lt 4 ] || printf '%s %s\n' "${#piece}" "$piece"
+    done | sort -u | sort -rn | cut -d ' ' -f 2-
+)

@@ -1,0 +1,43 @@
+"""What is done only to machines that skyplan made."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from skyplan.planning.steps import Step
+from skyplan.provider.errors import TransientError, UnreachableError
+from skyplan.provider.retry import patiently, setting
+
+from .link import Link
+from .stages import Lines
+
+_REBOOT_SECONDS = 900
+
+
+def prepare_machine(link: Link, step: Step, show: Callable[[str], str]) -> None:
+    link.script("machine.sh", ["prepare", step.digest or ""], stdout=Lines(show).take).check("prepare the machine")
+
+
+def set_ecc(link: Link, step: Step, show: Callable[[str], str]) -> bool:
+    """Returns whether the machine was rebooted."""
+
+    def ask(verb: str, what: str) -> str:
+        return link.script("machine.sh", [verb, step.digest or ""]).check(what).strip()
+
+    if ask("ecc", "change ECC") != "reboot":
+        return False
+    before = ask("boot", "read the boot's id")
+    show("rebooting to turn ECC off")
+    with suppress(UnreachableError):
+        result = link.script("machine.sh", ["reboot", ""])
+        # The reboot may end the command before it can report.
+        if result.status < 128:
+            result.check("reboot")
+
+    def back() -> None:
+        link.close()
+        if ask("boot", "read the boot's id") == before:
+            raise TransientError("the machine has not rebooted", "Apply again.")
+
+    patiently(back, setting("SKYPLAN_SSH_TIMEOUT", _REBOOT_SECONDS), link.sleep)
+    ask("ecc", "turn ECC off")
+    return True
