@@ -65,19 +65,20 @@ signal_script() {
     fi </dev/null >/dev/null 2>&1
 }
 
-# Each way in which a shell may print a secret: whole, split at its quotes, and as `set -x` and `export` escape it.
+# Each way in which a shell may print a secret: whole, split at its spaces or quotes, and as `set -x` and `export` escape it.
 spellings() (
     SKYPLAN_VALUE=$(cat "$1")
     export SKYPLAN_VALUE
     printf '%s\n' "$SKYPLAN_VALUE"
     case $SKYPLAN_VALUE in *[!A-Za-z0-9_./+-]*) ;; *) exit 0 ;; esac
-    printf '%s\n' "$SKYPLAN_VALUE" | tr -s ' \t' '  '
+    printf '%s\n' "$SKYPLAN_VALUE" | tr ' ' '\n' | tr '\t' '\n'
     printf '%s\n' "$SKYPLAN_VALUE" | tr "'" '\n' | tr '\r' '\n' | tr '\134' '\n'
     has bash || exit 0
     for locale in C C.UTF-8; do
         # shellcheck disable=SC2016 # for bash
         LC_ALL=$locale BASH_ENV='' bash -c 'printf "%q\n" "$SKYPLAN_VALUE"; declare -p SKYPLAN_VALUE
-            { PS4=; set -x; : "$SKYPLAN_VALUE"; { set +x; } 2>/dev/null; } 2>&1' 2>/dev/null
+            set -f; PS4=
+            for word in "$SKYPLAN_VALUE" $SKYPLAN_VALUE; do { set -x; : "$word"; { set +x; } 2>/dev/null; } 2>&1; done' 2>/dev/null
     done | LC_ALL=C sed "s/^declare -x SKYPLAN_VALUE=//; s/^: //; s/^\$\{0,1\}['\"]//; s/['\"]\$//"
 )
 
