@@ -146,3 +146,17 @@ def test_says_what_is_wrong_with_the_base(workspace):
     assert "at HEAD, skyplan.yaml:4: unknown key" in workspace.run("plan", "--base", "HEAD", status=1).err
     for ref in ("nowhere", "--all", ""):
         assert "git has no revision" in workspace.run("plan", f"--base={ref}", status=1).err
+
+
+def test_a_forks_spec_reads_what_the_security_page_says(workspace, monkeypatch, tmp_path):
+    monkeypatch.setenv("DATABASE_URL", "plain-value")
+    monkeypatch.setenv("DEPLOY_TOKEN", "hidden-value")
+    (tmp_path / "outside.yaml").write_text("envs: {FAR: outside-value}")
+    workspace.spec(box=LOCAL)
+    commit(workspace.folder)
+    envs = {"A": "${{ env.DATABASE_URL }}", "B": "${{ env.DEPLOY_TOKEN }}", "DEPLOY_TOKEN": None}
+    workspace.spec(box={"task": "../outside.yaml", "envs": envs, "setup": f"touch {tmp_path}/ran", **LOCAL})
+    shown = workspace.run("plan", "--base", "HEAD", "--format", "markdown", "--out", "pr.plan").out
+    assert "plain-value" in shown and "outside-value" in shown
+    assert "hidden-value" not in shown + (workspace.folder / "pr.plan").read_text()
+    assert not (tmp_path / "ran").exists()
