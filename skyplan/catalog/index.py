@@ -18,7 +18,7 @@ from . import hardware
 from .cache import write_atomically
 from .rows import Part, read_rows
 
-_FORMAT = 1
+_FORMAT = 2
 
 
 class Price(NamedTuple):

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable
 from functools import cache
 from operator import itemgetter
@@ -15,6 +16,8 @@ from skyplan_schemas.quantities import Accelerators
 _REQUIRED = ("InstanceType", "AcceleratorName", "AcceleratorCount", "vCPUs", "MemoryGiB", "Region", "Price")
 _OF_THE_PLACE = ("region", "availabilityzone", "price", "spotprice")
 _EMPTY = frozenset({"", "nan", "na", "n/a", "#n/a", "none", "null", "-"})
+# Published files end some rows with V1,V2 and no quotes.
+_MAY_HOLD_COMMAS = "generation"
 # Some files write "no such price" as 99999999.
 _NO_PRICE = 1e6
 
@@ -57,13 +60,20 @@ def _text(cell: str) -> str:
     return "" if cell.strip().lower() in _EMPTY else cell.strip()
 
 
-def _number_reader(delimiter: str) -> Callable[[str], float | None]:
+def _number_reader(text: str, delimiter: str) -> Callable[[str], float | None]:
+    """Whether 1,024 is one or a thousand follows from the file's other numbers, such as 0,52."""
+    edge = '"' if delimiter == "," else f'["\n{delimiter}]'
+    decimal_comma = re.search(rf"{edge}[$ ]*(0,[0-9]+|[0-9]+,([0-9][0-9]?|[0-9]{{4,}}))[$ ]*{edge}", text)
+    grouped = re.compile(rf"[1-9][0-9]{{0,2}}([{'.' if decimal_comma else ','} '][0-9]{{3}})+(?=[.,]|$)")
+
     @cache
     def number(cell: str) -> float | None:
         if not (text := _text(cell)):
             return None
-        # Where commas do not part the columns, they are a spreadsheet's decimal marks.
-        plain = (text if delimiter == "," else text.replace(",", ".")).strip("$ \xa0")
+        plain = unicodedata.normalize("NFKC", text).strip("$ ")
+        if whole := grouped.match(plain):
+            plain = re.sub("[^0-9]", "", whole[0]) + plain[whole.end() :]
+        plain = plain.replace(",", ".") if decimal_comma else plain
         if not re.fullmatch(r"\+?([0-9]{1,15}\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?", plain):
             raise ValueError(f'"{text[:40]}" is not a number')
         return float(plain)
@@ -120,7 +130,7 @@ def read_rows(data: bytes, origin: str) -> tuple[list[Row], list[str]]:
     text = decoded(data, "replace")
     above, delimiter = _header(text, origin)
     reader = csv.reader(io.StringIO(text.split("\n", above)[-1]), delimiter=delimiter, skipinitialspace=True)
-    number = _number_reader(delimiter)
+    number = _number_reader(text, delimiter)
     rows: list[Row] = []
     faults: list[str] = []
     try:
@@ -142,7 +152,9 @@ def read_rows(data: bytes, origin: str) -> tuple[list[Row], list[str]]:
                 continue
             try:
                 if "".join(cells[width:]).strip():
-                    raise ValueError("it has more cells than the header")
+                    if folded[-1] != _MAY_HOLD_COMMAS:
+                        raise ValueError("it has more cells than the header")
+                    cells[width - 1 :] = [",".join(cells[width - 1 :])]
                 cells += [""] * (width + 1 - len(cells))
                 region, zone, *written = of_the_place(cells)
                 price, spot = (None if (n := number(cell)) is None or n >= _NO_PRICE else n for cell in written)

@@ -12,6 +12,7 @@ from skyplan_schemas.request import ClusterRequest, ResourceRequest
 from .effects import changed_fields, effect_of, fields_of
 from .inputs import RefusedError, World
 from .support import can_stop, require_support
+from .volume_places import beside_volumes
 
 MAX_CANDIDATES = 20
 
@@ -19,7 +20,7 @@ MAX_CANDIDATES = 20
 def _usable(request: ClusterRequest, choice: int, world: World, causes: list[SkyplanError]) -> Iterator[Offer]:
     """In each zone, the cheapest offer on which the whole request can be carried out."""
     try:
-        offers = world.offers(request.resources[choice])
+        offers = world.offers(beside_volumes(request.resources[choice], request, world))
     except SkyplanError as error:
         causes.append(error)
         return
@@ -69,7 +70,19 @@ def candidates_for(request: ClusterRequest, world: World) -> list[Offer]:
         full = offer.available is not None and offer.available < request.num_nodes
         return full, request.resources[offer.choice].preference, offer.price is None, offer.price or 0
 
-    return _shortened(sorted(found, key=order))
+    first, *others = _shortened(sorted(found, key=order))
+    return [first.but(note=first.note or _surprise(request.resources[first.choice], first)), *others]
+
+
+def _surprise(wanted: ResourceRequest, offer: Offer) -> str:
+    """What someone who left the choice to the price may not expect."""
+    if wanted.instance_type or not offer.instance_type:
+        return ""
+    if not (wanted.cpus or wanted.memory or wanted.accelerators):
+        size = f" ({offer.cpus:g} vCPUs, {offer.memory:.3g} GB)" if offer.cpus and offer.memory else ""
+        return f"no size was asked for, so this is the cheapest machine{size}: set `cpus` or `memory` for more"
+    arm = offer.data.get("arch") == "arm64"
+    return f"{offer.instance_type} is the cheapest fit, and has an Arm processor: set `instance_type` for x86" * arm
 
 
 @dataclass
