@@ -47,7 +47,8 @@ def _attempt(machines: Machines, offer: Offer, ranks: Sequence[int]) -> None:
     except (CapacityError, InvalidError):
         # Only what this attempt made. A node that has been up goes by a planned terminate alone.
         machines.terminate([node for node in machines.record.nodes if node.id not in before])
-        if not machines.record.nodes:
+        # A static address must outlive a replacement. What is left elsewhere goes once a place is found.
+        if not machines.record.nodes and not (record.established and record.request.static_ip):
             machines.release(machines.record.footholds)
         raise
     placement = machines.record.placement

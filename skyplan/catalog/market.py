@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from skyplan.planning.cost import disk_price
+from skyplan.planning.placement import UndecidedError
 from skyplan.planning.support import PROVIDER_KEYS
 from skyplan.provider import CredentialsError, LiveOffers, TransientError
 from skyplan.provider.registry import Providers, installed
@@ -46,7 +47,7 @@ class Market:
 
     @property
     def notices(self) -> list[Notice]:
-        return [*self._catalog.notices, *self._notices.values()]
+        return list(({notice.message: notice for notice in self._catalog.notices} | self._notices).values())
 
     def _say(self, code: str, message: str) -> None:
         self._notices[message] = Notice(code=code, message=message)
@@ -191,7 +192,7 @@ class Market:
 
     def _refined(self, offers: list[Offer], wanted: ResourceRequest) -> list[Offer]:
         if self._offline:
-            return offers
+            return [_without_zone_id(offer, wanted) for offer in offers]
         return patiently(lambda: self._providers[offers[0].provider].refine(offers, wanted), _PATIENCE)
 
     def _in_region(self, search: Search, region: str) -> list[Offer]:
@@ -203,7 +204,6 @@ class Market:
             shown, offers = len(cheapest), self._refined(cheapest, wanted)
             if wanted.zone and not search.knows_zone(region):
                 # Only the account knows which of the file's zone ids has this name.
-                offers = [offer.but(zone=wanted.zone) for offer in offers] if self._offline else offers
                 offers = [offer for offer in offers if (offer.zone or "").lower() == wanted.zone.lower()]
             if offers:
                 return offers
@@ -248,6 +248,13 @@ def _as_asked(name: str, region: str, wanted: ResourceRequest) -> Offer:
     )
 
 
+def _without_zone_id(offer: Offer, wanted: ResourceRequest) -> Offer:
+    """Only the account knows the name of a zone that the catalog gives by its id."""
+    if offer.zone in (None, wanted.zone) or str(offer.zone).startswith(offer.region):
+        return offer
+    return offer.but(zone=wanted.zone, data=offer.data | ({} if wanted.zone else {"zone_id": offer.zone}))
+
+
 def _gap_in_catalog(search: Search) -> SkyplanError | None:
     """Catalogs lag behind new types and regions, and list no custom ones."""
     index, instance_type = search.index, search.wanted.instance_type or ""
@@ -266,4 +273,9 @@ def _why_none(causes: dict[str, SkyplanError], misses: list[Search]) -> SkyplanE
     if not errors:
         return SkyplanError("nothing on offer fits", "`skyplan offers` lists what there is.")
     hints = [errors[0].hint, _OFFLINE if any(isinstance(error, CredentialsError) for error in errors) else ""]
-    return SkyplanError("; ".join(error.message for error in errors), "\n".join(filter(None, hints)))
+    kind = (
+        UndecidedError
+        if any(isinstance(error, CredentialsError | TransientError) for error in errors)
+        else SkyplanError
+    )
+    return kind("; ".join(error.message for error in errors), "\n".join(filter(None, hints)))

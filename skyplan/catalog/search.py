@@ -19,13 +19,13 @@ def by_price(offer: Offer) -> tuple[bool, float]:
     return offer.price is None, offer.price or 0
 
 
-def _equipped(machine: dict[str, Any], wanted: ResourceRequest) -> bool:
+def _equipped(machine: dict[str, Any], wanted: ResourceRequest, *, lists_disks: bool) -> bool:
     data = machine["data"]
     if data.get("gpus") == "attached" and not wanted.accelerators:
         return False
     if wanted.network_tier == "best" and data.get("fast_interfaces") == 0:
         return False
-    if wanted.local_disk:
+    if wanted.local_disk and lists_disks:
         disk = data.get("local_disk")
         return bool(disk) and LocalDisk.parse(wanted.local_disk).allows(disk["nvme"], disk["size"] * disk["count"])
     return True
@@ -54,7 +54,9 @@ class Search:
                 for number in numbers
                 if not machines[number]["by_name_only"]
             ]
-        return {number for number in fitting if _equipped(machines[number], wanted)}
+        # Where the file lists no local disks, they are added to a machine, and the provider knows to which.
+        lists_disks = bool(wanted.local_disk) and any("local_disk" in machine["data"] for machine in machines)
+        return {number for number in fitting if _equipped(machines[number], wanted, lists_disks=lists_disks)}
 
     def knows_zone(self, region: str) -> bool:
         """Whether the file calls the zone what the request does. Some list no zones, and some only their ids."""

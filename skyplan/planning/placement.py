@@ -17,6 +17,10 @@ from .volume_places import beside_volumes
 MAX_CANDIDATES = 20
 
 
+class UndecidedError(SkyplanError):
+    """The offers could not be looked at, which is not to say that there are none."""
+
+
 def _usable(request: ClusterRequest, choice: int, world: World, causes: list[SkyplanError]) -> Iterator[Offer]:
     """In each zone, the cheapest offer on which the whole request can be carried out."""
     try:
@@ -25,11 +29,13 @@ def _usable(request: ClusterRequest, choice: int, world: World, causes: list[Sky
         causes.append(error)
         return
     verdicts: dict[object, bool] = {}
-    taken: set[str] = set()
+    taken: set[tuple[str, str | None]] = set()
+    listed: set[tuple[object, ...]] = set()
     for offer in offers:
         traits = world.traits(offer.provider)
         # A provider that makes its own offers has a reason for each, such as another partition.
-        if offer.infra in taken and "offers" not in traits.capabilities:
+        zone = offer.infra, offer.data.get("zone_id")
+        if zone in taken and "offers" not in traits.capabilities:
             continue
         offer = offer.but(choice=choice)
         kind = offer.site, offer.instance_type, offer.accelerators, offer.can_stop, offer.stop_erases
@@ -41,8 +47,11 @@ def _usable(request: ClusterRequest, choice: int, world: World, causes: list[Sky
                 causes.insert(0, error)
                 verdicts[kind] = False
         if verdicts[kind]:
-            taken.add(offer.infra)
-            yield offer
+            taken.add(zone)
+            # Zones with no name yet are worth telling apart only by their price.
+            if not zone[1] or (kind, offer.price) not in listed:
+                listed.add((kind, offer.price))
+                yield offer
 
 
 def _shortened(offers: list[Offer]) -> list[Offer]:
@@ -126,15 +135,20 @@ def _retyped(wanted: ResourceRequest, record: ClusterRecord, world: World) -> Of
 def _offers_or_none(wanted: ResourceRequest, world: World) -> Sequence[Offer]:
     try:
         return world.offers(wanted)
+    except UndecidedError:
+        # Or an outage would turn a change of type into a replacement.
+        raise
     except SkyplanError:
         return ()
 
 
 def _can_become(present: Offer, offer: Offer) -> bool:
-    """A disk that boots on one architecture does not on another, and a new type does not change attached cards."""
-    arches = {present.data.get("arch"), offer.data.get("arch")} - {None}
+    """A disk that boots on one architecture, or one `family` of a provider's, does not on another."""
+    if any(len({present.data.get(key), offer.data.get(key)} - {None}) > 1 for key in ("arch", "family")):
+        return False
+    # A new type does not change attached cards.
     attached = [item.accelerators if item.data.get("gpus") == "attached" else None for item in (present, offer)]
-    return len(arches) < 2 and attached[0] == attached[1] and offer.instance_type is not None
+    return attached[0] == attached[1] and offer.instance_type is not None
 
 
 def _misplaced(key: str, wanted: ResourceRequest, record: ClusterRecord, world: World) -> bool:

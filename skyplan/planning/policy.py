@@ -84,7 +84,8 @@ def _of_cluster(policy: Policy, request: ClusterRequest, offers: Sequence[Offer]
     for offer in reversed(offers):
         resources = request.resources[offer.choice]
         patterns = policy.allowed_infra
-        if patterns is not None and not infra_allows(patterns, offer.provider, offer.region, offer.zone):
+        unnamed = offer.zone is None and "zone_id" in offer.data
+        if patterns is not None and not infra_allows(patterns, *offer.site, offer.zone, partly=unnamed):
             broken["allowed_infra"] = _outside(patterns, offer.infra)
         if policy.require_autostop and not (resources.autostop or request.max_lifetime):
             broken["require_autostop"] = "it has neither `autostop` nor `max_lifetime`"
@@ -130,7 +131,3 @@ def with_policy(plan: Plan, records: Mapping[str, ClusterRecord], world: World) 
         violations=[breach.notice for breach in breaches if breach.binding],
         warnings=[*plan.warnings, *(breach.notice for breach in breaches if not breach.binding)],
     )
-
-
-def violations(plan: Plan, records: Mapping[str, ClusterRecord], world: World) -> list[Notice]:
-    return with_policy(plan, records, world).violations

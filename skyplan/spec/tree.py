@@ -15,6 +15,7 @@ from .credentials import hide_credential
 MAX_DEPTH = 64
 MAX_VALUES = 2_000_000
 MAX_ALIASED_VALUES = 500_000
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep", "Check the brackets and indentation."
 _NULLS = ("", "~", "null", "Null", "NULL")
 _ODD_SPACES = ("\xa0", "\u2002", "\u2003", "\u2007", "\u202f", "\u3000")
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -126,7 +127,7 @@ class _Builder:
     def _count(self, values: int, height: int, mark: Mark) -> None:
         self._values += values
         if len(self._open) + height > MAX_DEPTH:
-            raise self._fail(f"nested more than {MAX_DEPTH} levels deep", "Check the brackets and indentation.", mark)
+            raise self._fail(*_TOO_DEEP, mark)
         if self._values > MAX_VALUES:
             raise self._fail(f"the file holds more than {MAX_VALUES:,} values", "Split it into projects.", mark)
 
@@ -192,6 +193,9 @@ def _syntax_problem(error: yaml.YAMLError, source: Source) -> Problem:
         return Problem("YAML cannot hold this control character", "Remove it.", mark.place)
     where = getattr(error, "problem_mark", None)
     place = Mark(source, where.line if where else 0, where.column if where else 0).place
+    if "nesting depth" in str(getattr(error, "problem", "")):
+        # The scanner reads ahead, and may reach a limit of its own first.
+        return Problem(*_TOO_DEEP, place)
     if re.match(r" *\t", place.text):
         return Problem("a tab is used to indent", "YAML indents with spaces only. Replace the tab.", place)
     hint = "Check the indentation, quotes and brackets here and just above."

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.cloud import IMAGE, MACHINE
+from tests.support.cloud import IMAGE, MACHINE, refusal
 
 HEADER = "InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,GpuInfo,Region,Price,SpotPrice\n"
 
@@ -43,10 +43,11 @@ def test_the_cheapest_offer_that_fits_is_taken(offline, resources, instance_type
     assert (*where(change["placement"]), change["hourly_cost"]["after"]) == (instance_type, region, price)
 
 
-def test_candidates_go_zone_by_zone_and_then_region_by_region(offline):
+def test_candidates_go_by_price(offline):
     change = offline(accelerators="A100:8")
     regions = [offer["region"] for offer in (change["placement"], *change["candidates"])]
-    assert regions == ["us-east-1", "us-east-1", "us-west-2", "us-west-2", "eu-west-1"]
+    assert (regions, change["placement"]["zone"]) == (["us-east-1", "us-west-2", "eu-west-1"], None)
+    assert offline(infra="aws/us-east-1", accelerators="A100:8", use_spot=True)["hourly_cost"]["at_most"] == 8
     assert change["hourly_cost"] == {"before": 0, "after": 20, "at_most": 24}
     assert offline(accelerators="A100:8", max_hourly_cost=22)["hourly_cost"]["at_most"] == 22
     assert offline({"providers": {"aws": {"regions": "eu-west-1"}}}, cpus=8)["candidates"] == []
@@ -56,7 +57,7 @@ def test_the_search_covers_every_declared_provider(offline, prices):
     prices.add("cudo", HEADER + "big,A100,8,64,512,,north,21,\nsixth,A10,0.167,6,55,A10,north,0.4,\n")
     both = {"providers": {"aws": None, "cudo": None, "local": None}}
     change = offline(both, infra=None, accelerators="A100:8")
-    assert [offer["provider"] for offer in change["candidates"]] == ["aws", "cudo", "aws", "aws", "aws"]
+    assert [offer["provider"] for offer in change["candidates"]] == ["cudo", "aws", "aws"]
     assert offline(both, infra=None, accelerators="a10:0.17")["placement"]["instance_type"] == "sixth"
 
 
@@ -153,3 +154,21 @@ def test_zone_ids_become_the_names_of_the_account(workspace, cloud, prices):
     (change,) = workspace.plan()["changes"]
     assert (change["placement"]["zone"], change["candidates"]) == ("us-east-1b", [])
     assert {call.region for call in cloud.calls} == {"us-east-1"}
+
+
+def test_an_outage_does_not_turn_a_change_of_type_into_a_replacement(workspace, cloud, prices):
+    workspace.spec(box={"resources": MACHINE})
+    workspace.apply()
+    refused = ("DescribeSubnets", "us-east-1")
+    cloud.before.append(lambda call: refusal("AuthFailure", 401) if (call.action, call.region) == refused else None)
+    workspace.spec(box={"resources": MACHINE | {"instance_type": "t3.large"}})
+    assert "replace" not in workspace.run("plan", status=1).out
+
+
+def test_a_cluster_goes_where_its_volume_is(workspace, prices):
+    volumes = {"volumes": {"data": {"infra": "aws/us-west-2/us-west-2b", "size": 730}}}
+    workspace.spec(volumes, box={"resources": {"cpus": 8}, "volumes": {"/data": "data"}})
+    plan = workspace.plan("--offline")
+    changes = {change["kind"]: change for change in plan["changes"]}
+    assert (changes["cluster"]["placement"]["zone"], changes["cluster"]["candidates"]) == ("us-west-2b", [])
+    assert (plan["hourly_cost"]["after"], changes["volume"]["storage_cost"]["after"]) == (0.44, 0.08)

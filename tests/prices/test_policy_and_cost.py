@@ -30,6 +30,7 @@ def breaches(workspace, policy, **clusters):
         ({"allowed_infra": ["AWS"]}, GPU, ""),
         ({"allowed_infra": ["aws/us-*"]}, GPU, ""),
         ({"allowed_infra": ["aws/us-east-1/*"]}, GPU, ""),
+        ({"allowed_infra": ["aws/us-east-1/us-east-1a"]}, GPU, ""),
         ({"allowed_infra": ["aws/eu-*", "local"]}, GPU, "is not within aws/eu-*, local"),
         ({"allowed_infra": ["local/here"]}, {"infra": "local"}, "allowed_infra: local is not within"),
         ({"allowed_infra": []}, GPU, "allowed_infra"),
@@ -100,7 +101,8 @@ def test_a_stopped_cluster_still_pays_for_its_disks(workspace, cloud, prices):
 
 def test_cost_reports_what_each_cluster_has_spent(workspace, cloud, prices):
     unlisted = GPU | {"instance_type": "t3.nano"}
-    assert "spent nothing" in (workspace.spec(), workspace.run("cost"))[1].out
+    workspace.spec()
+    assert "spent nothing" in workspace.run("cost").out
     workspace.spec(up={"num_nodes": 2, "resources": GPU}, gone={"resources": GPU}, odd={"resources": unlisted})
     workspace.apply()
     workspace.spec(up={"num_nodes": 2, "resources": GPU}, odd={"resources": unlisted})

@@ -192,7 +192,7 @@ def test_an_env_named_like_a_credential_is_a_secret(box):
 @pytest.mark.parametrize(
     "block",
     [
-        "aws: {endpoint_url: 'http://127.0.0.1:1', regions: [r], use_internal_ips: true, subnet_ids: [s]}",
+        "aws: {endpoint_url: 'http://x', regions: [r], use_internal_ips: true, subnet_ids: [subnet-1]}",
         "gcp: {endpoint_url: 'http://127.0.0.1:1', regions: [r], use_internal_ips: true}",
         "azure: {endpoint_url: 'http://127.0.0.1:1', regions: [r], use_internal_ips: true}",
         "k8s: {kubeconfig: k, context: c, namespace: n, regions: [c]}",
