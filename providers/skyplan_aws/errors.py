@@ -14,7 +14,7 @@ from skyplan.provider import (
     require,
 )
 
-_THROTTLED = {"RequestLimitExceeded", "Throttling", "ThrottlingException", "TooManyRequestsException"}
+THROTTLED = {"RequestLimitExceeded", "Throttling", "ThrottlingException", "TooManyRequestsException"}
 # What was just made, or is still going away, is not yet seen so by every part of AWS.
 _NOT_YET = {
     "ConcurrentModification",
@@ -63,7 +63,7 @@ def _typed(code: str, message: str, http_status: int, operation: str) -> Provide
         return QuotaError(text, "Ask for more in the Service Quotas console.")
     # IAM takes some seconds to tell EC2 of a new profile, and itself of a new role.
     unheard_of = code == "InvalidParameterValue" and "invalid iam instance profile" in message.lower()
-    if code in _THROTTLED or code in _NOT_YET or http_status == 429 or unheard_of:
+    if code in THROTTLED or code in _NOT_YET or http_status == 429 or unheard_of:
         return TransientError(text, refused=True)
     if code in DENIED:
         hint = f"Allow {operation} for these credentials. docs/providers/aws.md has the policies."

@@ -67,8 +67,10 @@ class AwsProvider(Provider[AwsConfig], Stops, Retypes, GrowsDisks, Retags, Keeps
             {f"resources.{key}" for key in _RESOURCES.split()}
             | {"ssh.allowed_cidrs", "static_ip", "volumes", "config.aws"}
         ),
-        # These need the cluster's role.
-        effects={"resources.autostop": Effect.PREPARE, "max_lifetime": Effect.PREPARE},
+        # These say what the cluster's role may do.
+        effects=dict.fromkeys(
+            ("resources.autostop", "max_lifetime", "file_mounts", "logs_store", "secrets"), Effect.PREPARE
+        ),
         idempotent_create=True,
         catalog="aws",
         disk_prices={"": _GP3, **_DISK_PRICES, **{f"volume:{kind}": price for kind, price in _VOLUME_PRICES.items()}},
@@ -280,9 +282,8 @@ class AwsProvider(Provider[AwsConfig], Stops, Retypes, GrowsDisks, Retags, Keeps
             ec2.create_tags(Resources=named_by_us, Tags=tag_list(name))
         parts = [node.data.get(key) for node in nodes for key in ("root_volume", "interface")]
         Belongings(self._session, cluster).retag([*_ids(nodes), *filter(None, parts)], remove)
-        recorded = {node.id for node in nodes if node.ownership.token}
         for node in nodes:
-            if node.id not in recorded:
+            if not node.ownership.token:
                 ec2.create_tags(Resources=[node.id], Tags=tag_list(ranks_tag(instances.IMPORTED, [node.rank or 0])))
 
     @translated()

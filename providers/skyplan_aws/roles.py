@@ -1,4 +1,4 @@
-"""The role with which a cluster's nodes stop their own cluster, and can touch no other."""
+"""The role with which a cluster's nodes stop their own cluster and reach its buckets, and can touch nothing else."""
 
 import json
 import re
@@ -8,6 +8,7 @@ from typing import Any
 
 from skyplan.provider import Cluster, InvalidError, TransientError
 from skyplan.provider.tags import UID
+from skyplan_schemas.buckets import Bucket, bucket_uses, logs_bucket
 
 from .errors import translated
 from .firewall import NOTE
@@ -25,6 +26,32 @@ def stops_itself(cluster: Cluster) -> bool:
     return bool(cluster.resources.autostop or cluster.request.max_lifetime)
 
 
+def buckets_of(cluster: Cluster) -> list[tuple[Bucket, bool]]:
+    """Those in S3 that the nodes have no key for, and whether each is written to."""
+    request = cluster.request
+    if "AWS_ACCESS_KEY_ID" in (*request.secrets, *request.envs):
+        return []
+    uses = [(use.bucket, use.writable) for use in bucket_uses(request, "aws")]
+    uses += [(logs, True)] if (logs := logs_bucket(request)) else []
+    return [(bucket, written) for bucket, written in uses if bucket.store == "s3" and not bucket.endpoint_url]
+
+
+def _bucket_statements(cluster: Cluster, partition: str) -> Iterator[dict[str, Any]]:
+    def arn(path: str) -> str:
+        return f"arn:{partition}:s3:::" + re.sub(r"[*?$]", lambda match: f"${{{match[0]}}}", path)
+
+    def objects(buckets: list[Bucket]) -> list[str]:
+        # A prefix may name one object.
+        return sorted({arn(b.path) + end for b in buckets for end in (("", "/*") if b.prefix else ("/*",))})
+
+    uses = buckets_of(cluster)
+    if read := [bucket for bucket, _ in uses]:
+        yield {"Action": ["s3:ListBucket", "s3:GetBucketLocation"], "Resource": sorted({arn(b.name) for b in read})}
+        yield {"Action": ["s3:GetObject"], "Resource": objects(read)}
+    if written := [bucket for bucket, writable in uses if writable]:
+        yield {"Action": ["s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"], "Resource": objects(written)}
+
+
 def name_of(cluster: Cluster) -> str:
     """IAM has no regions, and a cluster that moves has a foothold in two."""
     return f"{cluster.resource_name}-{cluster.offer.region}"
@@ -34,7 +61,7 @@ def _document(*statements: Mapping[str, Any]) -> str:
     return json.dumps({"Version": "2012-10-17", "Statement": [{"Effect": "Allow", **item} for item in statements]})
 
 
-def _policy(session: Session, cluster: Cluster, role_arn: str) -> str:
+def _policy(session: Session, cluster: Cluster, role_arn: str, *, only_to_rest: bool) -> str:
     _, partition, _, _, account, _ = role_arn.split(":", 5)
     ec2 = f"arn:{partition}:ec2:{cluster.offer.region}:{account}"
     ours = {"StringEquals": {f"aws:ResourceTag/{UID}": cluster.ownership.uid}}
@@ -48,7 +75,8 @@ def _policy(session: Session, cluster: Cluster, role_arn: str) -> str:
         },
     ]
     reachable = [{"Action": _SESSION_MANAGER, "Resource": "*"}] if session.config.use_ssm else []
-    return _document(*(resting if stops_itself(cluster) else []), *reachable)
+    others = [] if only_to_rest else [*reachable, *_bucket_statements(cluster, partition)]
+    return _document(*(resting if stops_itself(cluster) else []), *others)
 
 
 def _tags(cluster: Cluster) -> list[Any]:
@@ -93,7 +121,8 @@ def ensure_role(session: Session, cluster: Cluster, other_profile: str | None) -
             role = iam.get_role(RoleName=name)
             iam.update_assume_role_policy(RoleName=name, PolicyDocument=trust)
         role_arn = role["Role"]["Arn"]
-        iam.put_role_policy(RoleName=name, PolicyName=_POLICY, PolicyDocument=_policy(session, cluster, role_arn))
+        policy = _policy(session, cluster, role_arn, only_to_rest=bool(other_profile))
+        iam.put_role_policy(RoleName=name, PolicyName=_POLICY, PolicyDocument=policy)
     if other_profile:
         return {"role_arn": role_arn}
     with translated("EntityAlreadyExists"):

@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import random
 import re
 import shlex
 import threading
@@ -14,7 +15,7 @@ from urllib.parse import urlsplit
 from skyplan.provider import CredentialsError, Identity, InvalidError
 
 from .config import AwsConfig
-from .errors import LOG_IN, translated
+from .errors import LOG_IN, THROTTLED, translated
 
 if TYPE_CHECKING:
     import boto3
@@ -48,6 +49,12 @@ def _new_session(profile: str | None, credentials: Any = None) -> "boto3.Session
     paths = _loader().search_paths
     paths[:] = dict.fromkeys(paths)
     return session
+
+
+def _pause_if_throttled(attempts: int, response: Any = None, **_: Any) -> float | None:
+    """A throttled request had no effect, so it alone is sent again, and not the several that led up to it."""
+    throttled = response and response[1].get("Error", {}).get("Code") in THROTTLED
+    return random.uniform(0.01, 0.05 * 2**attempts) if throttled and attempts < 5 else None
 
 
 class Session:
@@ -108,11 +115,13 @@ class Session:
             # The engine retries, because only it knows whether a create may be sent again.
             options = Config(retries={"total_max_attempts": 1}, connect_timeout=10, max_pool_connections=32)
             try:
-                return session.client(
+                client = session.client(
                     service, region_name=region, endpoint_url=self.config.endpoint_url, config=options
                 )
             except ValueError as error:
                 raise InvalidError(f"AWS: {error}", "Check `endpoint_url` and the region.") from None
+        client.meta.events.register_first("needs-retry", _pause_if_throttled)
+        return client
 
     def client(self, service: str, region: str | None = None) -> Any:
         def make() -> Any:
@@ -169,7 +178,7 @@ def where(name: str, values: Sequence[str]) -> "FilterTypeDef":
 
 def listed(client: Any, method: str, key: str, *filters: "FilterTypeDef") -> list[Any]:
     """Every page. A filter, unlike a list of ids, is not refused for one that is gone."""
-    return [item for page in client.get_paginator(method).paginate(Filters=list(filters)) for item in page[key]]
+    return [item for page in client.get_paginator(method).paginate(Filters=list(filters)) for item in page.get(key, ())]
 
 
 def listed_by(client: Any, method: str, key: str, name: str, values: Sequence[str]) -> list[Any]:

@@ -28,7 +28,7 @@ def _new_volume(run: Run, change: Change) -> VolumeWork:
         zone=change.placement.zone,
         token=new_id(),
         protected=bool(change.work.volume.prevent_destroy),
-        price=change.hourly_cost.after,
+        price=change.storage_cost.after,
     )
     work = VolumeWork(run, record)
     if lost := run.store.read().volumes.get(change.work.uid or ""):
@@ -57,7 +57,7 @@ def apply_volume(run: Run, change: Change) -> None:
         with closing(Links(machines)) as links:
             disks.grow_volume(links[0], work.record)
     protected = work.record.protected if wanted.prevent_destroy is None else wanted.prevent_destroy
-    work.save(request=wanted, protected=protected, doomed=False, price=change.hourly_cost.after)
+    work.save(request=wanted, protected=protected, doomed=False, price=change.storage_cost.after)
 
 
 APPLIERS: dict[str, Applier] = {"volume": apply_volume}

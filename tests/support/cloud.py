@@ -1,6 +1,7 @@
 """moto over HTTP, behind a layer that adds what EC2 does and moto does not, and faults on request."""
 
 import io
+import json
 import logging
 import os
 import re
@@ -22,6 +23,9 @@ from werkzeug.serving import make_server
 from werkzeug.test import run_wsgi_app
 from werkzeug.wrappers import Request, Response
 
+from .aws_roles import NodeRoles
+from .ec2_gaps import Gaps, refusal
+
 IMAGE, OTHER_IMAGE = "ami-12c6146b", "ami-0b2b2b2b"
 MACHINE = {"infra": "aws", "instance_type": "t3.micro", "image_id": IMAGE}
 ADMIN_KEY = "AKIAADMINISTRATOR000"
@@ -33,6 +37,9 @@ class Call:
     region: str
     action: str
     params: dict
+    key: str = ""
+    role: str | None = None
+    """The role of the node that made the call, if a node did."""
 
     @property
     def changes(self):
@@ -45,11 +52,6 @@ class Call:
 
 class Drop(Exception):
     """Raised by a hook: close the connection with no reply."""
-
-
-def refusal(code, status=400, message="refused by the test"):
-    body = f"<Response><Errors><Error><Code>{code}</Code><Message>{message}</Message></Error></Errors></Response>"
-    return Response(body, status)
 
 
 class Cloud:
@@ -75,9 +77,11 @@ class Cloud:
 
     def reset(self):
         self.before, self.after, self.calls = [], [], []
+        self._iam_used = self._addresses_used = False
         self.hidden = set()
         """Instance ids that listings leave out, and that other calls do not know."""
         self._replies = {}
+        self.roles, self.gaps = NodeRoles(self), Gaps(self)
         with self._serial:
             moto_api_backend.reset()
 
@@ -108,8 +112,18 @@ class Cloud:
                     if g["GroupName"] != "default"
                 ),
                 *(key["KeyName"] for key in ec2.describe_key_pairs()["KeyPairs"]),
+                *(address["AllocationId"] for address in ec2.describe_addresses()["Addresses"]),
+                *(f"placement group {name}" for at, name in self.gaps.placement_groups if at == region),
+                *(name for name in self._iam_leftovers() if name.endswith(region)),
             ]
         )
+
+    def _iam_leftovers(self):
+        # Loading moto's IAM is slow, and most tests never use it.
+        if not self._iam_used:
+            return []
+        iam = self.client("iam")
+        return [item["Arn"] for item in iam.list_roles()["Roles"] + iam.list_instance_profiles()["InstanceProfiles"]]
 
     def on_loopback(self, sshd, count):
         """A provider's block for a subnet whose first machines get addresses on which an sshd listens."""
@@ -126,26 +140,46 @@ class Cloud:
     def _serve(self, environ, start_response):
         request = Request(environ)
         body = request.get_data()
+        if request.path.startswith("/latest/") and "Authorization" not in request.headers:
+            return self.roles.metadata(request)(environ, start_response)
         scope = re.search(r"Credential=([^/]+)/[^/]+/([^/]+)/([^/]+)/", request.headers.get("Authorization", ""))
         key, region, service = scope.groups() if scope else ("", "", "")
         params = dict(parse_qsl(body.decode())) if service in ("ec2", "sts", "iam") else {"path": request.path}
+        params = json.loads(body) if service == "ssm" else params
         target = request.headers.get("X-Amz-Target", "").rpartition(".")[2]
-        call = Call(service, region, params.get("Action") or target or request.method, params)
+        call = Call(service, region, params.get("Action") or target or request.method, params, key)
+        self._iam_used |= service == "iam"
+        self._addresses_used |= call.action == "AllocateAddress"
         try:
-            reply = self._forward(environ, body) if key == ADMIN_KEY else self._answer(call, environ, body)
+            if key == ADMIN_KEY:
+                reply = self._forward(environ, body)
+            else:
+                reply = self._as_iam_would(call, request) or self._answer(call, environ, body)
         except Drop:
             environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
             reply = Response()
         return reply(environ, start_response)
+
+    def _as_iam_would(self, call, request):
+        """Nodes' calls alone are judged."""
+        if call.key not in self.roles.keys:
+            return None
+        call.role = self.roles.keys[call.key].role
+        if not self.roles.signed_well(call.key, request, call):
+            return refusal("SignatureDoesNotMatch", 403)
+        if not self.roles.permitted(call):
+            return refusal("UnauthorizedOperation", 403)
+        return self.roles.assume(call) if call.action == "AssumeRole" else None
 
     def _forward(self, environ, body):
         with self._serial:
             chunks, status, headers = run_wsgi_app(
                 self._moto, {**environ, "wsgi.input": io.BytesIO(body)}, buffered=True
             )
+            length = headers.get("Content-Length")
             reply = Response(b"".join(chunks), status, headers)
-        if "Content-Length" in headers and environ["REQUEST_METHOD"] == "HEAD":
-            reply.headers["Content-Length"] = headers["Content-Length"]
+        if length and environ["REQUEST_METHOD"] == "HEAD":
+            reply.headers["Content-Length"] = length
         return reply
 
     def _answer(self, call, environ, body):
@@ -153,7 +187,10 @@ class Cloud:
         for hook in list(self.before):
             if (reply := hook(call)) is not None:
                 return reply
-        reply = self._as_ec2_would(call) or self._once(call, environ, body)
+        reply = self._as_ec2_would(call) or self.gaps.answer(call) or self._once(call, environ, body)
+        self.gaps.note(call, reply)
+        if call.action in ("DescribeInstances", "StartInstances", "StopInstances") and self._addresses_used:
+            reply = self._with_elastic_addresses(call, reply)
         if call.action == "DescribeInstances" and self.hidden:
             reply = self._without_hidden(reply)
         for hook in list(self.after):
@@ -164,7 +201,7 @@ class Cloud:
         """EC2 answers a token that it has seen with the first reply, and only for the same request."""
         if call.action == "TerminateInstances":
             return self._terminate(call)
-        if call.action != "RunInstances":
+        if call.action not in ("RunInstances", "CreateVolume"):
             return self._forward(environ, body)
         with self._serial:
             token = call.region, call.params["ClientToken"]
@@ -194,12 +231,36 @@ class Cloud:
                 if call.action == "StopInstances" and instance.get("InstanceLifecycle") == "spot":
                     return refusal("UnsupportedOperation")
         if call.action == "DeleteSecurityGroup":
-            used = {g["GroupId"] for i in self.instances(call.region).values() for g in i["SecurityGroups"]}
+            interfaces = [n for i in self.instances(call.region).values() for n in i["NetworkInterfaces"]]
+            used = {group["GroupId"] for interface in interfaces for group in interface["Groups"]}
             return refusal("DependencyViolation") if call.params.get("GroupId") in used else None
+        if call.action in ("AttachVolume", "DeleteVolume"):
+            chosen = [{"Name": "volume-id", "Values": [call.params["VolumeId"]]}]
+            for volume in self.client("ec2", call.region).describe_volumes(Filters=chosen)["Volumes"]:
+                if volume["Attachments"]:
+                    return refusal("VolumeInUse")
+                machine = self.instances(call.region).get(call.params.get("InstanceId"))
+                if machine and machine["Placement"]["AvailabilityZone"] != volume["AvailabilityZone"]:
+                    return refusal("InvalidVolume.ZoneMismatch")
         if call.action == "ModifyVolume" and "Size" in call.params:
             (volume,) = self.client("ec2", call.region).describe_volumes(VolumeIds=[call.params["VolumeId"]])["Volumes"]
             return refusal("InvalidParameterValue") if int(call.params["Size"]) < volume["Size"] else None
         return None
+
+    def _with_elastic_addresses(self, call, reply):
+        """An Elastic IP stays through a stop, and EC2 says that any other public address is Amazon's."""
+        ec2 = self.client("ec2", call.region)
+        addresses = ec2.describe_addresses()["Addresses"]
+        for address in addresses:
+            if address.get("InstanceId") in call.instance_ids:
+                ec2.disassociate_address(AssociationId=address["AssociationId"])
+                ec2.associate_address(AllocationId=address["AllocationId"], InstanceId=address["InstanceId"])
+        elastic = {address["PublicIp"] for address in addresses if address.get("AssociationId")}
+        root = ElementTree.fromstring(reply.get_data())
+        for instance in root.iterfind(".//{*}instancesSet/{*}item"):
+            for owner in instance.iterfind(".//{*}ipOwnerId"):
+                owner.text = owner.text if instance.findtext("{*}ipAddress") in elastic else "amazon"
+        return Response(ElementTree.tostring(root), reply.status)
 
     def _without_hidden(self, reply):
         root = ElementTree.fromstring(reply.get_data())

@@ -1,0 +1,136 @@
+"""Real mkfs and mount, on a file that stands for the EBS volume, in a private mount namespace."""
+
+import subprocess
+
+import pytest
+
+from skyplan.nodes.link import node_script
+from skyplan.provider.transport import shell_file
+from tests.support.cloud import MACHINE
+from tests.support.disk_sandbox import DiskNodes, require_sandbox, sandboxed, stand_in
+
+DATA = "~/my data"
+
+
+@pytest.fixture
+def nodes(cloud, sshd, tmp_path):
+    return DiskNodes(cloud, sshd, 2, tmp_path / "disks")
+
+
+@pytest.fixture
+def write(workspace, nodes, sshd):
+    def write(volume, **keys):
+        ssh = {"user": sshd.user, "identity_file": str(sshd.key)}
+        top = {"providers": {"aws": nodes.provider}, "ssh": ssh, "volumes": {"data": volume}}
+        workspace.spec(top, box={"resources": MACHINE, "volumes": {DATA: "data"}, **keys})
+
+    return write
+
+
+def volume_id(workspace):
+    return workspace.run("status", "--format", "json").json["volumes"][0]["id"]
+
+
+def test_a_file_on_a_volume_outlives_the_machine(workspace, write, nodes, sshd, cloud):
+    write({"size": 10}, setup="mountpoint -q ~/'my data'")
+    workspace.apply()
+    (first,) = workspace.ids("box")
+    table = workspace.sh("box", "echo precious > ~/'my data/kept'; cat /etc/fstab").splitlines()
+    assert table[0] == "# the image" and len(table) == 2
+    assert "/my\\040data ext4 defaults,nofail," in table[1]
+    # A boot with no client mounts it from that line alone.
+    assert workspace.sh("box", "findmnt --fstab -n -o TARGET").strip() == f"{sshd.hosts[0].home}/my data"
+
+    workspace.apply("--replace", "box")
+    assert workspace.ids("box") != [first]
+    assert workspace.sh("box", "cat ~/'my data/kept'") == "precious\n"
+    assert not list(sshd.folder.glob("*/home/my data/*")), "the file is on the volume, and not on a node"
+
+    before = len(nodes.grown())
+    write({"size": 20}, setup="mountpoint -q ~/'my data'")
+    assert 'grows at once, on "box"' in workspace.apply().out
+    assert len(nodes.grown()) == before + 1
+
+    workspace.run("stop", "box", "-y")
+    workspace.run("start", "box", "-y")
+    assert workspace.sh("box", "cat ~/'my data/kept'") == "precious\n"
+
+    write({"size": 20}, volumes={})
+    workspace.apply()
+    assert workspace.sh("box", "ls ~/'my data'; cat /etc/fstab") == "# the image\n"
+    assert cloud.client().describe_volumes(VolumeIds=[volume_id(workspace)])["Volumes"][0]["Attachments"] == []
+    workspace.run("destroy", "-y")
+    assert cloud.leftovers() == []
+
+
+def test_a_volume_that_looks_blank_is_not_formatted_twice(workspace, write, nodes, cloud, sshd):
+    write({"size": 10})
+    workspace.apply()
+    (machine,), disk = workspace.ids("box"), volume_id(workspace)
+    cloud.client().detach_volume(VolumeId=disk, InstanceId=machine, Device="/dev/sdf")
+    nodes.reboot(sshd.hosts[0])
+    plan = workspace.plan()
+    assert [(item["name"], item["path"]) for item in plan["drift"]] == [("data", "attached_to")]
+    assert [step["name"] for step in plan["changes"][0]["steps"]] == ["volumes"]
+
+    with nodes.image(disk).open("r+b") as image:
+        superblock = image.read(4096)
+        image.seek(0)
+        image.write(bytes(4096))
+    damaged = nodes.image(disk).read_bytes()
+    assert "may be damaged, so it was not formatted" in workspace.run("apply", "-y", status=1).err
+    assert nodes.image(disk).read_bytes() == damaged
+
+    with nodes.image(disk).open("r+b") as image:
+        image.write(superblock)
+    workspace.apply()
+    assert workspace.sh("box", "ls ~/'my data'") == "lost+found\n"
+
+
+def run_script(folder, *args, prelude=":"):
+    from skyplan.applying import disks
+
+    require_sandbox(folder)
+    script = f"{prelude}\n{node_script()}{shell_file(disks.__file__, 'disks.sh')}"
+    environment = {"HOME": str(folder), "PATH": f"{folder}/bin:/usr/bin:/bin:/usr/sbin:/sbin"}
+    argv = sandboxed(folder, folder, "sh", "-c", script, "sh", "0", *args)
+    return subprocess.run(argv, env=environment, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("past", "make", "said"),
+    [
+        ("foreign", "true", "never formats a volume that it did not make"),
+        ("new", "mkswap", "holds data, but not one plain file system"),
+    ],
+)
+def test_what_is_not_ours_to_format_is_left_alone(tmp_path, past, make, said):
+    disk = tmp_path / "disk"
+    disk.write_bytes(bytes(1 << 20))
+    ran = run_script(
+        tmp_path, "mount", "uid", "~/data", past, str(disk), prelude=f"{make} {disk}; cp {disk} {disk}.was"
+    )
+    assert (ran.returncode, said in ran.stderr) == (1, True), ran.stderr
+    assert disk.read_bytes() == (tmp_path / "disk.was").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("size", "growpart", "kind", "calls"),
+    [
+        (300, 0, "ext4", ["growpart /dev/nvme0n1 1", "resize2fs /dev/nvme0n1p1"]),
+        (300, 1, "xfs", ["growpart /dev/nvme0n1 1", "xfs_growfs -d /"]),
+        (300, 2, "ext4", ["growpart /dev/nvme0n1 1"]),
+        (200, 0, "ext4", []),
+    ],
+)
+def test_the_boot_disk_grows_its_partition_and_then_its_file_system(tmp_path, size, growpart, kind, calls):
+    log = tmp_path / "calls"
+    log.touch()
+    answers = {"findmnt": "/dev/nvme0n1p1", "lsblk": "/dev/nvme0n1", "blkid": kind, "blockdev": size}
+    for name, answer in answers.items():
+        stand_in(tmp_path / "bin", name, f"echo {answer}")
+    for name in ("growpart", "resize2fs", "xfs_growfs"):
+        stand_in(tmp_path / "bin", name, f'echo {name} "$@" >>{log}; exit {growpart if name == "growpart" else 0}')
+    ran = run_script(tmp_path, "grow-root", "300")
+    assert log.read_text().splitlines() == calls
+    assert (ran.returncode == 0) == (len(calls) == 2), ran.stderr

@@ -1,0 +1,111 @@
+"""A node on which disks may really be formatted and mounted: an sshd in a private mount namespace.
+
+Its /etc is an overlay and its /dev/disk holds only what a test plugs in, so nothing reaches this machine. A disk is a
+file, which `mount` puts on a loop device that goes with the mount.
+"""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from .sshd import PROGRAM
+from .workspace import eventually
+
+_ENTER = """
+set -e
+cd "$1"
+mkdir -p layers dev
+mount -t tmpfs none layers
+mkdir layers/upper layers/work
+mount -t overlay none -o lowerdir=/etc,upperdir=layers/upper,workdir=layers/work /etc
+rm -f /etc/fstab && echo '# the image' >/etc/fstab
+mount -t tmpfs none dev
+for device in /dev/null /dev/zero /dev/urandom /dev/random /dev/loop*; do cp -a "$device" dev/; done
+ln -s "$2" dev/disk
+mount --move dev /dev
+shift 2
+exec "$@"
+"""
+_PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
+
+
+def require_sandbox(folder):
+    if not (os.getuid() == 0 and shutil.which("mkfs.ext4", path=_PATH) and os.path.exists("/dev/loop-control")):
+        pytest.skip("needs root, mkfs.ext4 and loop devices")
+    folder.mkdir(exist_ok=True)
+    tried = subprocess.run(sandboxed(folder, folder, "true"), capture_output=True, text=True)
+    if tried.returncode:
+        pytest.skip(f"needs a private mount namespace: {tried.stderr}")
+
+
+def sandboxed(folder, disks, *argv):
+    return ["unshare", "--mount", "--propagation", "private", "sh", "-c", _ENTER, "sh", folder, disks, *argv]
+
+
+def stand_in(folder, name, script):
+    folder.mkdir(exist_ok=True)
+    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / name).chmod(0o755)
+
+
+class DiskNodes:
+    """Hosts of `sshd` that see an EBS volume for as long as moto says that it is attached to them."""
+
+    def __init__(self, cloud, sshd, count, folder):
+        require_sandbox(folder)
+        self.folder, self._cloud, self._sshd = folder, cloud, sshd
+        self.provider = cloud.on_loopback(sshd, count)
+        # Growing a mounted file system takes a capability that containers lack, and a file's size is not EBS's.
+        stand_in(folder / "bin", "resize2fs", f'echo "$1" >>{folder}/grown')
+        stand_in(folder / "bin", "blockdev", "echo 999999999999999")
+        for host in sshd.hosts:
+            (host.folder / "disks" / "by-id").mkdir(parents=True)
+            config = host.folder / "config"
+            variables = f"PATH={folder}/bin:{_PATH} SKYPLAN_BOOT_FILE={host.folder}/boot"
+            config.write_text(config.read_text().replace("SetEnv ", f"SetEnv {variables} "))
+            self.reboot(host)
+        cloud.after.append(self._plug)
+
+    def reboot(self, host):
+        """Its mounts go with the namespace."""
+        host.stop()
+        argv = sandboxed(host.folder, host.folder / "disks", PROGRAM, "-D", "-e", "-f", host.folder / "config")
+        log = host.folder / "log"
+        before = log.read_text().count("Server listening")
+        (host.folder / "boot").write_text(str(before))
+        with log.open("a") as stream:
+            host.process = subprocess.Popen(argv, stderr=stream)
+        eventually(lambda: log.read_text().count("Server listening") > before)
+
+    def image(self, volume_id):
+        path = self.folder / volume_id
+        if not path.exists():
+            path.touch()
+            os.truncate(path, 16 << 20)
+        return path
+
+    def grown(self):
+        return (self.folder / "grown").read_text().split() if (self.folder / "grown").exists() else []
+
+    def _plug(self, call, reply):
+        if call.action not in ("AttachVolume", "DetachVolume", "TerminateInstances", "StopInstances"):
+            return
+        machines = {key: found["PrivateIpAddress"] for key, found in self._cloud.instances().items()}
+        running = {i["PrivateIpAddress"] for i in self._cloud.instances().values() if i["State"]["Name"] == "running"}
+        volumes = self._cloud.client().describe_volumes()["Volumes"]
+        for host in self._sshd.hosts:
+            links = host.folder / "disks" / "by-id"
+            if any(links.iterdir()) and host.address not in running:
+                self.reboot(host)
+                # moto gives the next machine the same address.
+                if host.address not in machines.values():
+                    shutil.rmtree(host.home / ".skyplan")
+            for link in links.iterdir():
+                link.unlink()
+            for volume in volumes:
+                for attachment in volume["Attachments"]:
+                    if machines.get(attachment["InstanceId"]) == host.address and attachment["Device"] != "/dev/sda1":
+                        name = f"nvme-Amazon_Elastic_Block_Store_{volume['VolumeId'].replace('-', '')}"
+                        (links / name).symlink_to(self.image(volume["VolumeId"]))

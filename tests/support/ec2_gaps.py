@@ -1,0 +1,75 @@
+"""The parts of EC2 that moto does not have: placement groups and capacity reservations."""
+
+import re
+
+from werkzeug.wrappers import Response
+
+
+def refusal(code, status=400, message="refused by the test"):
+    body = f"<Response><Errors><Error><Code>{code}</Code><Message>{message}</Message></Error></Errors></Response>"
+    return Response(body, status)
+
+
+def _items(name, rows):
+    items = "".join("<item>" + "".join(f"<{k}>{v}</{k}>" for k, v in row.items()) + "</item>" for row in rows)
+    return Response(f"<Response><{name}>{items}</{name}></Response>")
+
+
+def filters_of(call):
+    names = {key.split(".")[1]: value for key, value in call.params.items() if re.fullmatch(r"Filter\.\d+\.Name", key)}
+    return {
+        name: [value for key, value in call.params.items() if key.startswith(f"Filter.{number}.Value.")]
+        for number, name in names.items()
+    }
+
+
+class Gaps:
+    def __init__(self, cloud):
+        self._cloud = cloud
+        self.placement_groups = {}
+        """By region and name, the ids of the machines that were put in each."""
+        self.reservations = []
+
+    def reserve(self, reservation_id, instance_type, zone, count, kind="default", match="targeted"):
+        self.reservations.append(
+            {
+                "capacityReservationId": reservation_id,
+                "instanceType": instance_type,
+                "availabilityZone": zone,
+                "totalInstanceCount": count,
+                "availableInstanceCount": count,
+                "reservationType": kind,
+                "instanceMatchCriteria": match,
+                "state": "active",
+            }
+        )
+
+    def answer(self, call):
+        group = call.region, call.params.get("GroupName") or call.params.get("Placement.GroupName")
+        if call.action == "CreatePlacementGroup":
+            if group in self.placement_groups:
+                return refusal("InvalidPlacementGroup.Duplicate")
+            self.placement_groups[group] = set()
+            return Response("<Response/>")
+        if call.action == "DeletePlacementGroup" or (call.action == "RunInstances" and group[1]):
+            if group not in self.placement_groups:
+                return refusal("InvalidPlacementGroup.Unknown")
+            if call.action == "RunInstances":
+                return None
+            if self.placement_groups[group] & self._cloud.instances(call.region).keys():
+                return refusal("InvalidPlacementGroup.InUse")
+            del self.placement_groups[group]
+            return Response("<Response/>")
+        if call.action == "DescribePlacementGroups":
+            names = [name for name in filters_of(call)["group-name"] if (call.region, name) in self.placement_groups]
+            return _items("placementGroupSet", [{"groupName": name, "groupId": "pg-0123abcd"} for name in names])
+        if call.action == "DescribeCapacityReservations":
+            kinds = filters_of(call)["instance-type"]
+            here = [item for item in self.reservations if item["availabilityZone"].startswith(call.region)]
+            return _items("capacityReservationSet", [item for item in here if item["instanceType"] in kinds])
+        return None
+
+    def note(self, call, reply):
+        if call.action == "RunInstances" and (name := call.params.get("Placement.GroupName")):
+            made = re.findall(r"<instanceId>([^<]+)<", reply.get_data(as_text=True))
+            self.placement_groups.get((call.region, name), set()).update(made)
