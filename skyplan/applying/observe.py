@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from skyplan.planning.inputs import Observation, View
-from skyplan.provider import CredentialsError, Node, Power, Query, TransientError
+from skyplan.provider import CredentialsError, Listing, Node, Power, Query, TransientError
 from skyplan.provider.registry import Providers
 from skyplan.provider.retry import patiently, setting
 from skyplan.provider.threads import side_by_side
@@ -57,19 +57,27 @@ class Observer:
     def identify(self, name: str) -> str:
         with self._identifying[name]:
             if name not in self.accounts:
-                self.accounts[name] = patiently(self._providers[name].identity, _patience()).account
+                identity = patiently(self._providers[name].identity, _patience())
+                pinned = self._state.providers[name].account if name in self._state.providers else None
+                if pinned not in (None, identity.account) and not (identity.by_credential and self._sees_ours(name)):
+                    raise CredentialsError(
+                        f'the provider "{name}" was applied as the account {pinned}, and this is {identity.account}',
+                        "Switch to credentials of the first account. From this one, its machines would look lost.",
+                    )
+                self.accounts[name] = identity.account
         return self.accounts[name]
 
-    def _list(self, site: Site) -> View:
-        account = self.identify(site.provider)
-        pinned = self._state.providers.get(site.provider)
-        if pinned and pinned.account not in (None, account):
-            raise CredentialsError(
-                f'the provider "{site.provider}" was applied as the account {pinned.account}, and this is {account}',
-                "Switch to credentials of the first account. From this one, its machines would look lost.",
-            )
+    def _sees_ours(self, name: str) -> bool:
+        sites = [site for site in recorded_sites(self._state) if site.provider == name]
+        return any(node.ownership.owner == self._state.owner for site in sites for node in self._nodes(site).nodes)
+
+    def _nodes(self, site: Site) -> Listing:
         query = query_for(self._state, site, volumes_wanted=self.volumes_wanted)
-        return View(patiently(lambda: self._providers[site.provider].list_nodes(query), _patience()))
+        return patiently(lambda: self._providers[site.provider].list_nodes(query), _patience())
+
+    def _list(self, site: Site) -> View:
+        self.identify(site.provider)
+        return View(self._nodes(site))
 
     def look(self, sites: Iterable[Site], needed: Iterable[str] = ()) -> Observation:
         """A site that does not answer is unknown. Bad credentials for a provider in `needed` are an error."""

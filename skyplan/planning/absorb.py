@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from skyplan_schemas.machines import Batch, Effect, Node, Power, Surroundings, Traits
-from skyplan_schemas.names import safe_name
+from skyplan_schemas.names import is_spelling_of
 from skyplan_schemas.plan import Drift
 from skyplan_schemas.records import ClusterRecord, NodeRecord, Recorded, Tombstone
 from skyplan_schemas.resources import Port
@@ -103,7 +103,7 @@ def _wrong_tags(node: NodeRecord, record: ClusterRecord, state: Recorded) -> dic
     wrong: dict[str, tuple[str, str | None]] = {
         f"skyplan-{key}": (value, found or None)
         for key, value in expected.items()
-        if (found := getattr(node.ownership, key)) != value and found != safe_name(value)
+        if not is_spelling_of(found := getattr(node.ownership, key), value)
     }
     if not node.ownership.token:
         wrong["skyplan-batch"] = f"rank {node.rank}", None

@@ -12,7 +12,7 @@ _ROWS = {
     Effect.RESIZE: "num_nodes",
     Effect.PLACE: "resources.provider resources.region resources.zone resources.use_spot resources.image_id",
     Effect.RETYPE: "resources.instance_type resources.cpus resources.memory resources.accelerators"
-    " resources.max_hourly_cost",
+    " resources.max_hourly_cost resources.arch",
     Effect.GROW_DISK: "resources.disk_size",
     Effect.PREPARE: "resources.ports ssh.allowed_cidrs static_ip",
     Effect.RETAG: "resources.labels",

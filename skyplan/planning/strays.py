@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from skyplan_schemas.machines import Node, Power, Site
-from skyplan_schemas.names import safe_name
+from skyplan_schemas.names import is_spelling_of
 from skyplan_schemas.plan import Action, Change, Cost, NodeChange, Notice, Work
 from skyplan_schemas.records import ClusterRecord, Recorded, Tombstone
 
@@ -25,7 +25,7 @@ class Strangers:
 
     def blocks(self, name: str) -> bool:
         ownership = self.nodes[0].ownership
-        return ownership.cluster in (name, safe_name(name)) and ownership.uid not in self.state.forgotten
+        return is_spelling_of(ownership.cluster, name) and ownership.uid not in self.state.forgotten
 
     @property
     def notice(self) -> Notice:
@@ -74,7 +74,7 @@ def untracked(
             grave = state.tombstones.get(ownership.token)
             if grave and ownership.owner == state.owner and node.rank in grave.batch.ranks:
                 strays.setdefault(ownership.token, {})[node.id] = node
-            elif ownership.project in (state.project, safe_name(state.project)):
+            elif is_spelling_of(ownership.project, state.project):
                 strangers.setdefault((ownership.owner, ownership.uid, ownership.cluster), (site, {}))[1][node.id] = node
     changes = [_stray_change(state.tombstones[token], [*nodes.values()]) for token, nodes in strays.items()]
     return changes, [Strangers(site, [*nodes.values()], state) for site, nodes in strangers.values()]

@@ -37,6 +37,11 @@ class Identity:
     account: str
     """Equal for all credentials that see the same machines. The state pins it."""
     description: str = ""
+    by_credential: bool = False
+    """The API does not say whose account it is, so `account` stands for the key.
+
+    Another key is then accepted if it sees a recorded machine.
+    """
 
 
 @dataclass(frozen=True)
@@ -85,7 +90,7 @@ class Cluster:
 
     @property
     def resource_name(self) -> str:
-        """A name for the cluster's other resources, which a rename does not change. 24 characters."""
+        """A name for the cluster's other resources, which a rename does not change. 20 characters."""
         return f"skyplan-{self.ownership.uid}"
 
     def node_name(self, batch: Batch, rank: int, limit: int = 63) -> str:

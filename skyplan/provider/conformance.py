@@ -131,7 +131,7 @@ class Conformance:
         if bench.reachable:
             trial.run("echo precious > kept")
         steps: list[tuple[dict[str, Any], str]] = [({"num_nodes": 3}, "update"), ({"num_nodes": 1}, "update")]
-        if "stop" in traits.capabilities:
+        if "stop" in traits.capabilities and trial.record.placement.can_stop:
             steps += [({"state": "stopped"}, "stop"), ({"state": "running"}, "start")]
         for keys, action in steps:
             (change,) = trial.apply(**keys).changes

@@ -2,12 +2,12 @@
 
 import json
 import os
+import secrets
 import shutil
 import sqlite3
 import tempfile
 import threading
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -25,7 +25,7 @@ from .database import StateError, connect, read_recorded, snapshot
 
 def new_id() -> str:
     """Short and lower case, so that every cloud takes it as a tag and within a name."""
-    return uuid.uuid4().hex[:12] + uuid.uuid4().hex[:4]
+    return secrets.token_hex(6)
 
 
 class Store:

@@ -1,0 +1,130 @@
+"""The base of providers that have an API key, and one list of all the account's machines."""
+
+import hashlib
+import os
+import re
+import threading
+import time
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from skyplan_schemas.machines import Listing, Node
+from skyplan_schemas.names import is_spelling_of
+
+from .base import Cluster, Identity, Login, Provider, Query
+from .errors import CredentialsError, ProviderError
+from .http import Api, Refusal
+from .machine_access import CloudConfig, connect_over_ssh
+from .transport import Transport
+
+if TYPE_CHECKING:
+    import httpx
+
+RestConfig = TypeVar("RestConfig", bound=CloudConfig)
+
+
+@dataclass(frozen=True)
+class KeyFile:
+    path: str
+    entry: str | None = None
+    """The name before `=` or `:`, in INI, TOML, YAML or JSON. With none, the whole file is the value."""
+
+    def read(self) -> str | None:
+        try:
+            text = Path(self.path).expanduser().read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeError):
+            return None
+        if self.entry is None:
+            return text.strip()
+        name = rf"(?:^[ \t-]*|[{{,]\s*)[\"']?{re.escape(self.entry)}[\"']?"
+        match = re.search(rf"{name}[ \t]*[=:][ \t]*[\"']?([^\s\"',}}]+)", text, re.MULTILINE)
+        return match[1] if match else None
+
+
+def first_setting(sources: Iterable[str | KeyFile]) -> str | None:
+    """From the first of these variables and files that has a value."""
+    values = (os.environ.get(source, "").strip() if isinstance(source, str) else source.read() for source in sources)
+    return next(filter(None, values), None)
+
+
+class RestProvider(Provider[RestConfig]):
+    """A node's `data` may hold `ssh_user` and `ssh_port`, where the vendor chooses them."""
+
+    config_model = CloudConfig
+    vendor: ClassVar[str]
+    base_url: ClassVar[str]
+    key_sources: ClassVar[tuple[str | KeyFile, ...]]
+    per_second: ClassVar[float | None] = None
+    ssh_user: ClassVar[str] = "ubuntu"
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        base_url = self.config.endpoint_url or self.base_url
+        self.api = Api(self.vendor, base_url, self.authorize, self.classify, self.traits.login_hint, self.per_second)
+        self._listing = threading.Lock()
+        self._latest: tuple[float, list[tuple[str, Node]]] = -float("inf"), []
+
+    @abstractmethod
+    def machines(self) -> Iterable[tuple[str, Node]]:
+        """Every machine in the account, skyplan's or not, each with its region."""
+
+    def authorize(self, request: "httpx.Request") -> Mapping[str, str]:
+        return {"Authorization": f"Bearer {self.key}"}
+
+    def classify(self, refusal: Refusal) -> ProviderError | None:
+        return None
+
+    @cached_property
+    def key(self) -> str:
+        if key := first_setting(self.key_sources):
+            return key
+        raise CredentialsError(f"there is no API key for {self.vendor}", self.traits.login_hint)
+
+    def has_credentials(self) -> bool:
+        return first_setting(self.key_sources) is not None
+
+    def identity(self) -> Identity:
+        """Override this where the API says whose account it is."""
+        fingerprint = hashlib.scrypt(self.key.encode(), salt=b"skyplan", n=2**10, r=8, p=1, dklen=6).hex()
+        return Identity(f"key-{fingerprint}", f"the API key with the fingerprint {fingerprint}", by_credential=True)
+
+    def _all_machines(self) -> list[tuple[str, Node]]:
+        """Regions are listed side by side, and those that asked while one list was under way share the next."""
+        asked = time.monotonic()
+        with self._listing:
+            if self._latest[0] <= asked:
+                began = time.monotonic()
+                try:
+                    self._latest = began, list(self.machines())
+                except (KeyError, TypeError, ValueError, AttributeError) as error:
+                    # A part of the list would make the other machines look lost.
+                    raise ProviderError(f"{self.vendor}: cannot read its list of machines: {error!r}") from None
+            return self._latest[1]
+
+    def all_regions(self) -> list[str]:
+        return sorted({region for region, _ in self._all_machines()}) or self.default_regions()
+
+    def list_nodes(self, query: Query) -> Listing:
+        known, project = {node.id for node in query.known}, query.project
+        tokens = {batch.token for batch in query.batches}
+        nodes = []
+        for region, node in self._all_machines():
+            ownership = node.ownership
+            if project and is_spelling_of(ownership.project, project):
+                node = node.but(ownership=(ownership := ownership.but(project=project)))
+            ours = ownership.project == project if project else bool(ownership.project)
+            # A vendor may spell the region otherwise than its catalog does, and that must not hide a machine.
+            if node.id in known or ownership.token in tokens or (ours and query.region in ("", region)):
+                nodes.append(node)
+        return Listing(nodes=nodes)
+
+    def connect(self, cluster: Cluster, node: Node, login: Login) -> Transport:
+        user = node.data.get("ssh_user") or self.ssh_user
+        return connect_over_ssh(self.config, node, login, user, node.data.get("ssh_port"))
+
+    def close(self) -> None:
+        self.api.close()
