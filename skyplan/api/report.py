@@ -1,5 +1,11 @@
 """The project's status."""
 
+from contextlib import closing, suppress
+from dataclasses import replace
+
+from skyplan.applying.submissions import with_outcome
+from skyplan.provider.threads import all_or_raise
+from skyplan_schemas.errors import SkyplanError
 from skyplan.planning import cost
 from skyplan.planning.absorb import Absorbed
 from skyplan.planning.strays import untracked
@@ -8,6 +14,7 @@ from skyplan_schemas.plan import Notice
 from skyplan_schemas.records import Recorded, VolumeRecord
 from skyplan_schemas.status import ClusterStatus, JobStatus, NodeStatus, Status, VolumeStatus
 
+from .jobs import ClusterJobs
 from .session import Session
 
 
@@ -57,13 +64,23 @@ def _volume(volume: VolumeRecord, state: Recorded) -> VolumeStatus:
     )
 
 
+def _with_job(session: Session, seen: Absorbed) -> Absorbed:
+    """Only the head knows that a job is still running. If it does not answer, the last word stands."""
+    job = seen.record.job
+    if job is None or job.ended or seen.unknown:
+        return seen
+    with closing(ClusterJobs(session, seen.record)) as jobs, suppress(SkyplanError):
+        job = with_outcome(job, jobs.head.status().run) if jobs.head_runs else job.but(status="lost")
+    return replace(seen, record=seen.record.but(job=job))
+
+
 def status_of(session: Session, *, refresh: bool) -> Status:
     state = session.state
     seen = [Absorbed(record) for record in state.clusters.values()]
     warnings = []
     if refresh:
         observation = session.observe()
-        seen = list(session.absorbed(observation).values())
+        seen = all_or_raise(lambda item: _with_job(session, item), session.absorbed(observation).values(), 16)
         warnings = [
             Notice(code="unknown", name=item.record.name, message=item.unknown) for item in seen if item.unknown
         ]

@@ -26,10 +26,13 @@ from .common import (
     duration,
     require_terminal,
 )
+from .following import follow_runs, tell
 from .planning import print_plan, refuse_if_faulty
 
 if TYPE_CHECKING:
+    from skyplan.api.project import Project
     from skyplan.api.session import Session
+    from skyplan.planning.inputs import Options
     from skyplan_schemas.plan import Plan
 
 app = typer.Typer()
@@ -92,6 +95,21 @@ def carry_out(
         show(["", f"Connect with: skyplan ssh {up[0]}"])
 
 
+def _follow(project: "Project", plan: "Plan", options: "Options") -> None:
+    """The jobs that this apply submitted or, if it submitted none, those that are there: a CI job may be retried."""
+    from skyplan.planning.selection import select
+
+    state = project.home.read()
+    records = state.by_name()
+    names = [change.name for change in plan.changes if change.job and change.name in records]
+    if not names:
+        chosen = select(project.desired, state, records, options) if options.targets or options.excludes else records
+        names = sorted(name for name in records if name in chosen and records[name].request.state == "running")
+    if names := [name for name in names if records[name].job]:
+        raise typer.Exit(follow_runs(project, names))
+    tell("There is no `run` to follow.")
+
+
 @command(app, example="skyplan apply --target trainer")
 def apply(
     common: Common,
@@ -104,6 +122,7 @@ def apply(
     parallelism: Parallelism = 16,
     lock_timeout: LockTimeout = "0s",
     retry_until_up: RetryUntilUp = False,
+    follow: Annotated[bool, typer.Option("--follow", help="Stream `run`, and pass on its exit status.")] = False,
 ) -> None:
     """Make the clusters what the spec says, or carry out a saved plan."""
     from skyplan.api.saved_plan import project_of, read_plan
@@ -124,6 +143,8 @@ def apply(
     with writing(project, "apply", duration("--lock-timeout", lock_timeout)) as session:
         plan = session.plan(desired, options) if desired else file.plan
         carry_out(session, plan, "apply", approved=yes, parallelism=parallelism, retry_until_up=retry_until_up)
+    if follow:
+        _follow(project, plan, options)
 
 
 @command(app, example="skyplan destroy --target trainer")

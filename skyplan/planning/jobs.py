@@ -1,25 +1,116 @@
 """When a cluster's `run` is submitted or cancelled."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 
-from skyplan_schemas.machines import Power
-from skyplan_schemas.plan import JobChange, NodeChange
+from skyplan_schemas.machines import Offer, Power
+from skyplan_schemas.plan import Action, JobChange, NodeChange, Notice
 from skyplan_schemas.records import ClusterRecord, JobRecord
+from skyplan_schemas.request import ClusterRequest, fill_references
 
-from .inputs import Options
-from .steps import Needs
+from .features.agent import rest_loses_disks, rests
+from .inputs import Content, Options, RefusedError
+from .steps import Needs, digest_of, env_inputs, what_changed
+
+JOB_NOTE = "job"
+SUBMIT, RESUBMIT, CANCEL = "submit", "resubmit", "cancel"
+_NOTE = re.compile(r"([0-9a-f]+)-([a-z]+)(?:-([0-9]{1,3}))?")
+
+
+def noted_outcome(notes: Mapping[str, str]) -> tuple[str, str, int | None] | None:
+    """The submission, status and exit code that the head wrote down when `run` ended."""
+    match = _NOTE.fullmatch(notes.get(JOB_NOTE, ""))
+    return (match[1], match[2], None if match[3] is None else int(match[3])) if match else None
 
 
 def job_from_notes(job: JobRecord | None, notes: Mapping[str, str]) -> JobRecord | None:
-    return job
+    noted = noted_outcome(notes)
+    if job is None or job.ended or noted is None or noted[0] != job.submission:
+        return job
+    return job.but(status=noted[1], exit_code=noted[2])
 
 
 def job_at_risk(record: ClusterRecord) -> bool:
-    return record.job is not None and not record.job.ended
+    return record.job is not None and not record.job.ended and record.job.status != "lost"
+
+
+def job_inputs(needs: Needs) -> dict[str, str]:
+    """What makes it another job. A rotated secret does not: it must not cancel a week of training."""
+    return {
+        "run": digest_of(fill_references(needs.request.run or "", needs.addresses)),
+        **env_inputs(needs.request.envs, Content(), needs.addresses),
+        **needs.content.watched.get("run", {}),
+    }
+
+
+def job_setting(needs: Needs) -> dict[str, str]:
+    """What the job cannot run on through a change of, though it stays the same job."""
+    return {
+        "num_nodes": str(needs.request.num_nodes),
+        "the container": digest_of([needs.resources.container, needs.request.config.get("docker")]),
+        "ray": digest_of(needs.request.num_nodes > 1 and needs.request.ray is False),
+    }
+
+
+def _why_again(job: JobRecord, needs: Needs, nodes: Sequence[NodeChange]) -> str:
+    setting = job_setting(needs)
+    if changed := what_changed({key: job.inputs.get(key, value) for key, value in setting.items()}, setting):
+        return changed
+    if any(node.action in (Action.CREATE, Action.START) for node in nodes):
+        return "it had not finished"
+    return "it was lost" if job.status == "lost" else ""
 
 
 def plan_job(
     name: str, needs: Needs, record: ClusterRecord | None, nodes: Sequence[NodeChange], power: Power, options: Options
 ) -> JobChange | None:
-    """With `name` in `options.wake` and no node to create, `needs.content` is empty: the last applied job stands."""
+    """With `name` in `options.wake`, the last applied job stands, whatever the files here now hold."""
+    request = needs.request
+    guarded = record and record.protected and request.prevent_destroy is None
+    if guarded and rest_loses_disks(request, needs.offer, needs.traits):
+        raise RefusedError(
+            "prevent_destroy refuses an autostop or max_lifetime that loses a disk",
+            "Apply `prevent_destroy: false` first. Deleting the key does not lift it.",
+        )
+    job = record.job if record else None
+    at_risk = bool(record and record.live_nodes and job_at_risk(record))
+    asked = options.reruns(name) & {"", "run"}
+    if not request.run:
+        if "run" in asked:
+            raise RefusedError('it has no "run" to submit again', "Add one, or name a stage.")
+        return JobChange(action=CANCEL, reason="it left the spec", cancels=at_risk) if job else None
+    if power != Power.RUNNING or (job is None and name in options.wake and not any(map(_is_new, nodes))):
+        return None
+    if job is None:
+        return JobChange(action=SUBMIT, reason="new job")
+    inputs = job_inputs(needs)
+    if asked:
+        return JobChange(action=SUBMIT, reason="asked for", cancels=at_risk)
+    if name not in options.wake and job.digest not in ("", digest_of(inputs)):
+        before = {key: value for key, value in job.inputs.items() if key not in job_setting(needs)}
+        return JobChange(action=SUBMIT, reason=what_changed(before, inputs) or "it changed", cancels=at_risk)
+    if job.ended:
+        # A head that is lost and repaired does not run a finished job again. One that is replaced on purpose does.
+        replaced = {Action.TERMINATE, Action.CREATE} <= {node.action for node in nodes if node.rank == 0}
+        on_purpose = replaced and record and record.node(0)
+        return JobChange(action=SUBMIT, reason="new machines") if on_purpose else None
+    if reason := _why_again(job, needs, nodes):
+        head_runs = all(node.rank for node in nodes)
+        return JobChange(action=RESUBMIT, reason=reason, cancels=at_risk and head_runs)
+    if job.job_id is None and job.status == "pending":
+        return JobChange(action=RESUBMIT, reason="its submission was interrupted; it still runs only once")
     return None
+
+
+def _is_new(node: NodeChange) -> bool:
+    return node.action == Action.CREATE
+
+
+def reliance_on_reconcile(name: str, request: ClusterRequest, offer: Offer) -> Iterator[Notice]:
+    recovery = request.resources[offer.choice].job_recovery
+    if request.run and offer.use_spot:
+        yield Notice(code="needs-reconcile", name=name, message="run resumes after a pre-emption only under `skyplan reconcile`")
+    elif request.run and recovery:
+        yield Notice(code="needs-reconcile", name=name, message="job_recovery acts only under `skyplan reconcile`")
+    if request.rely_on_reconcile and rests(request, offer):
+        yield Notice(code="needs-reconcile", name=name, message="it goes to rest only while `skyplan reconcile` runs")

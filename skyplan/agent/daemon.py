@@ -1,0 +1,82 @@
+"""The one process that stays: it starts queued jobs, watches the idle clock, and keeps Ray up."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import sqlite3
+import time
+
+from . import autostop, rays
+from .home import CODE, FOLDER, RUN, log, start_holding, take_lock, text_of
+from .processes import reap
+from .queue import startable
+from .table import Table
+
+_RETRY_SECONDS = 60
+
+
+class Daemon:
+    def __init__(self) -> None:
+        self._table = Table()
+        self._clock = autostop.Clock(self._table)
+        self._tried: dict[str, float] = {}
+
+    def _now_and_then(self, key: str, program: str, *words: str, pause: float = _RETRY_SECONDS) -> None:
+        if time.monotonic() >= self._tried.get(key, 0) and start_holding("-".join([program, *words]), program, *words):
+            self._tried[key] = time.monotonic() + pause
+
+    def _start_jobs(self) -> None:
+        table = self._table
+        if next(startable(table.active()), None) is None:
+            return
+        with table.changing():
+            for job, places in () if table.fact("resting") else list(startable(table.active())):
+                # The supervisor holds its lock before anybody can read that the job is running.
+                if start_holding(f"job-{job['id']}", "supervise", str(job["id"])):
+                    table.update(job, status="running", places=places, started_at=time.time())
+
+    def round(self) -> None:
+        table = self._table
+        reap()
+        autostop.notice_boot(table)
+        table.mark_orphans()
+        self._start_jobs()
+        for name in rays.wanted():
+            self._now_and_then(f"ray {name}", "ray", name, pause=5)
+        self._clock.tick()
+        note = autostop.job_note(table.last_run())
+        if table.fact("resting"):
+            self._now_and_then("rest", "rest")
+        elif note and note != table.fact("noted") and autostop.settings().get("program"):
+            self._now_and_then(note, "note", pause=10 * _RETRY_SECONDS)
+
+
+def _own_lock() -> bool:
+    for _ in range(20):
+        # A request that asks whether the daemon lives holds the lock for an instant.
+        if take_lock("daemon") is not None:
+            return True
+        time.sleep(0.05)
+    return False
+
+
+def run_daemon() -> None:
+    if not _own_lock():
+        return
+    with contextlib.suppress(FileExistsError):
+        os.mkfifo(FOLDER / "nudge", 0o600)
+    nudges = os.open(FOLDER / "nudge", os.O_RDWR | os.O_NONBLOCK)
+    daemon, complaint = Daemon(), ""
+    while os.path.exists(RUN):
+        if str(CODE.parent.name) not in text_of(FOLDER / "run"):
+            # The same process goes on, since a scheduler may end whatever its first process leaves behind.
+            os.execv(RUN, [RUN, "daemon"])
+        try:
+            daemon.round()
+        except (OSError, sqlite3.Error) as error:
+            if complaint != (complaint := str(error)):
+                log(f"the daemon will try again: {error}")
+        if select.select([nudges], [], [], 1)[0]:
+            os.read(nudges, 4096)

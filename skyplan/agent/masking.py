@@ -1,0 +1,51 @@
+"""Keeps secrets out of a stream of output, wherever its chunks happen to end."""
+
+from __future__ import annotations
+
+import subprocess
+from typing import Iterable
+
+from .home import CODE, RUNTIME
+
+MASK = b"***"
+
+
+def secret_spellings() -> list[bytes]:
+    if not any(RUNTIME.glob("secrets/*")):
+        return []
+    return subprocess.run(["sh", str(CODE / "job.sh"), "masks"], input=b"", stdout=subprocess.PIPE).stdout.split(b"\n")
+
+
+class StreamMasker:
+    def __init__(self, pieces: Iterable[bytes]) -> None:
+        self._pieces = sorted(filter(None, pieces), key=len, reverse=True)
+        self._held = b""
+
+    def _masked(self, data: bytes) -> bytes:
+        for piece in self._pieces:
+            data = data.replace(piece, MASK)
+        return data
+
+    def _safe_end(self, data: bytes) -> int:
+        """Before an end that may be the beginning of a secret, and not within one."""
+        end = len(data)
+        for piece in self._pieces:
+            start = data.find(piece[:1], max(0, len(data) - len(piece) + 1))
+            while start >= 0 and not piece.startswith(data[start:]):
+                start = data.find(piece[:1], start + 1)
+            end = min(end, start) if start >= 0 else end
+        while True:
+            cut = [data.find(piece, max(0, end - len(piece) + 1), end + len(piece) - 1) for piece in self._pieces]
+            if max(cut, default=-1) < 0:
+                return end
+            end = min(start for start in cut if start >= 0)
+
+    def feed(self, data: bytes) -> bytes:
+        data = self._held + data
+        end = self._safe_end(data)
+        self._held = data[end:]
+        return self._masked(data[:end])
+
+    def rest(self) -> bytes:
+        held, self._held = self._held, b""
+        return self._masked(held)

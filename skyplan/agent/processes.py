@@ -1,0 +1,101 @@
+"""Finds and ends process trees."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Iterator, NamedTuple
+
+from .home import CODE, into_container, text_of
+
+# Every process of a job inherits it, so that one which leaves the tree is still found.
+MARK = "SKYPLAN_JOB"
+GRACE_SECONDS = 10
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    name: str = ""
+    terminal: int = 0
+    started_ticks: int = 0
+
+    def environment(self) -> list[bytes]:
+        try:
+            return Path(f"/proc/{self.pid}/environ").read_bytes().split(b"\0")
+        except OSError:
+            return []
+
+
+def living() -> Iterator[Process]:
+    if not os.path.exists("/proc/self/stat"):
+        listing = subprocess.run(["ps", "-A", "-o", "pid=,ppid=,stat=,comm="], capture_output=True, text=True).stdout
+        rows = (line.split(None, 3) for line in listing.splitlines())
+        yield from (Process(int(row[0]), int(row[1])) for row in rows if row[2][0] != "Z" and row[3:] != ["ps"])
+        return
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        name, _, rest = text_of(Path(f"/proc/{pid}/stat")).partition("(")[2].rpartition(")")
+        fields = rest.split()
+        if fields and fields[0] != "Z":
+            yield Process(int(pid), int(fields[1]), name, int(fields[4]), int(fields[19]))
+
+
+def adopt_orphans() -> None:
+    """On Linux, a descendant whose parent ends becomes this process's child, and so stays in its tree."""
+    if sys.platform == "linux":
+        with contextlib.suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def reap() -> dict[int, int]:
+    """The exit code of each child that has ended, as a shell reports it."""
+    ended = {}
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if not pid:
+                break
+            ended[pid] = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+    return ended
+
+
+def _tree(mark: str) -> set[int]:
+    processes = list(living())
+    wanted = f"{MARK}={mark}".encode()
+    found = {os.getpid()} | {process.pid for process in processes if wanted in process.environment()}
+    while True:
+        children = {process.pid for process in processes if process.parent in found} - found
+        if not children:
+            return found - {os.getpid()}
+        found |= children
+
+
+def end_tree(mark: str) -> None:
+    """End this process's descendants and all that carry the mark: politely, and then by force."""
+    enter = into_container()
+    if enter:
+        # A signal to the container's client does not reach what it started.
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            command = [*enter, "sh", "-c", text_of(CODE / "end.sh"), "skyplan", f"{MARK}={mark}", str(GRACE_SECONDS)]
+            quiet = subprocess.DEVNULL
+            subprocess.run(command, stdin=quiet, stdout=quiet, stderr=quiet, timeout=GRACE_SECONDS * 3)
+    began, asked = time.monotonic(), False
+    # A process that is stuck in a driver survives even SIGKILL.
+    while time.monotonic() < began + GRACE_SECONDS * 6:
+        pids = _tree(mark)
+        if not pids:
+            return
+        overdue = time.monotonic() > began + GRACE_SECONDS
+        for pid in pids if overdue or not asked else ():
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL if overdue else signal.SIGTERM)
+        asked = True
+        time.sleep(min(0.5, 0.02 + (time.monotonic() - began) / 4))

@@ -1,0 +1,178 @@
+"""Answers one request: a line of JSON in, and a line of JSON out, which the bytes of a log may follow."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import json
+import sqlite3
+import sys
+import time
+from typing import Any, Dict
+
+from . import PROTOCOL, autostop, rays
+from .home import RUNTIME, is_locked, nudge, put
+from .idleness import stage_is_running
+from .logs import copy_out, file_of, pause_unless_abandoned, tail_offset
+from .table import ACTIVE, Job, Table
+
+Reply = Dict[str, Any]
+_PRIVATE = ("script", "envs", "nodes")
+
+
+class RefusalError(Exception):
+    def __init__(self, code: str, message: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def _view(job: Job | None) -> Job | None:
+    return job and {key: value for key, value in job.items() if key not in _PRIVATE}
+
+
+def _send(reply: Reply) -> None:
+    sys.stdout.buffer.write(json.dumps({"protocol": PROTOCOL, **reply}).encode() + b"\n")
+    sys.stdout.buffer.flush()
+
+
+class Verbs:
+    def __init__(self) -> None:
+        self._table = Table()
+        autostop.notice_boot(self._table)
+        self._table.mark_orphans()
+
+    def _job(self, number: int | None) -> Job:
+        job = self._table.latest() if number is None else self._table.by_id(number)
+        if job is None:
+            raise RefusalError("no-job", "it has no job" + ("s" if number is None else f" {number}"))
+        return job
+
+    def _is_active(self, number: int) -> bool:
+        self._table.mark_orphans()
+        return self._job(number)["status"] in ACTIVE
+
+    def _wait_for(self, numbers: list[int], seconds: float | None = None) -> Reply:
+        began = time.monotonic()
+        for number in numbers:
+            while self._is_active(number) and (seconds is None or time.monotonic() < began + seconds):
+                pause_unless_abandoned(min(0.5, 0.03 + (time.monotonic() - began) / 10))
+        return {"jobs": [_view(self._job(number)) for number in numbers]}
+
+    def _refuse_if_resting(self) -> None:
+        resting = self._table.fact("resting")
+        if resting:
+            raise RefusalError("resting", f"{resting['why']} is putting it to rest")
+
+    def status(self) -> Reply:
+        table = self._table
+        active = [_view(job) for job in table.active()]
+        return {"run": _view(table.last_run()), "jobs": active, "resting": table.fact("resting")}
+
+    def jobs(self) -> Reply:
+        return {"jobs": [_view(job) for job in self._table.everything()]}
+
+    def job(self, number: int | None) -> Reply:
+        return {"jobs": [_view(self._job(number))]}
+
+    def submit(self, job: Job) -> Reply:
+        """The same token gives the same job. A new `run` cancels the one before it."""
+        table = self._table
+        with table.changing():
+            known = table.by_token(job["token"])
+            if known is None:
+                self._refuse_if_resting()
+                for other in table.active():
+                    if other["name"] == job["name"] == "run":
+                        table.ask_to_end(other, "cancelled", "a new run took its place")
+                known = table.add(job)
+                table.note("busy_at", time.time())
+                if job["name"] == "run":
+                    table.note("run", known["id"])
+        return {"jobs": [_view(known)]}
+
+    def forget_run(self) -> Reply:
+        self._table.note("run", None)
+        return {}
+
+    def wait(self, numbers: list[int], seconds: float | None) -> Reply:
+        return self._wait_for(numbers, seconds)
+
+    def end(self, numbers: list[int], status: str, reason: str) -> Reply:
+        with self._table.changing():
+            for job in [self._job(number) for number in numbers]:
+                self._table.ask_to_end(job, status, reason)
+        return self._wait_for(numbers)
+
+    def hold(self, seconds: float, stopping: bool = False) -> Reply:
+        """Keep autostop off. It is a lease, so that a client that dies does not keep the machines up."""
+        with self._table.changing():
+            if not (self._table.fact("resting") and autostop.settings().get("by_reconcile")):
+                self._refuse_if_resting()
+            put(autostop.HOLD, str(time.time() + seconds))
+            self._table.note("busy_at", time.time())
+            if stopping or not seconds:
+                self._table.note("stopping", stopping)
+        return self.status()
+
+    def configure(self, settings: dict[str, Any]) -> Reply:
+        put(autostop.SETTINGS, json.dumps(settings))
+        return {}
+
+    def ray(self, name: str, settings: dict[str, Any] | None) -> Reply:
+        return {"ray": rays.configure(name, settings)}
+
+    def ray_ready(self, name: str, nodes: list[str], seconds: float) -> Reply:
+        return {"problem": rays.wait_until_ready(name, nodes, seconds)}
+
+    def has_own_ray(self) -> Reply:
+        return {"found": rays.user_has_ray()}
+
+    def probe(self, port: int, path: str, address: str) -> Reply:
+        import http.client
+
+        problem = ""
+        for host in dict.fromkeys(["127.0.0.1", address]):
+            try:
+                with contextlib.closing(http.client.HTTPConnection(host, port, timeout=10)) as connection:
+                    connection.request("GET", path)
+                    answer = connection.getresponse().status
+                problem = "" if 200 <= answer < 400 else f"it answered with status {answer}"
+                break
+            except (OSError, ValueError, http.client.HTTPException) as error:
+                problem = str(error) or type(error).__name__
+        return {"problem": problem, **self.status()}
+
+    def log(self, number: int, rank: int | None, offset: int | None, tail: int | None, follow: bool) -> None:
+        path = file_of(self._job(number), rank)
+        start = offset if offset is not None else 0 if tail is None else tail_offset(path, tail)
+        _send({"offset": start})
+        copy_out(path, start, lambda: follow and self._is_active(number))
+
+    def stage_log(self, name: str, offset: int | None, tail: int | None, follow: bool) -> None:
+        stage = RUNTIME / "stages" / name
+        start = offset if offset is not None else 0 if tail is None else tail_offset(stage / "log", tail)
+        _send({"offset": start})
+        copy_out(stage / "log", start, lambda: follow and stage_is_running(stage))
+
+
+def answer() -> None:
+    request = json.loads(sys.stdin.buffer.readline())
+    verb, arguments = request["verb"], request.get("arguments", {})
+    try:
+        if request["protocol"] != PROTOCOL:
+            raise RefusalError("older" if request["protocol"] > PROTOCOL else "newer")
+        try:
+            method = getattr(Verbs(), verb.lstrip("_"))
+            inspect.signature(method).bind(**arguments)
+        except (AttributeError, TypeError):
+            raise RefusalError("older") from None
+        reply = method(**arguments)
+    except RefusalError as refusal:
+        reply = {"error": refusal.code, "message": str(refusal)}
+    except BrokenPipeError:
+        return
+    except (OSError, sqlite3.Error) as error:
+        reply = {"error": "failed", "message": str(error)}
+    nudge()
+    if reply is not None:
+        _send({**reply, "daemon": is_locked("daemon")})

@@ -1,0 +1,253 @@
+"""A cluster's jobs and logs. These need only read access to the state."""
+
+import shlex
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from skyplan.applying.handles import handle_of
+from skyplan.applying.submissions import Submitter, with_outcome
+from skyplan.nodes.agent_client import Agent, AgentJob, NoAgentError
+from skyplan.nodes.link import Link
+from skyplan.nodes.setup import gpus_per_node
+from skyplan.nodes.sync import sync_files
+from skyplan.planning.references import addresses
+from skyplan.provider import Power, Transport, TransientError
+from skyplan.provider.retry import pauses, setting
+from skyplan.provider.threads import all_or_raise, side_by_side
+from skyplan.provider.transport import Sink
+from skyplan.spec.credentials import is_credential
+from skyplan.spec.inputs import Inputs
+from skyplan_schemas.base import check_variable_name
+from skyplan_schemas.errors import SkyplanError, did_you_mean
+from skyplan_schemas.records import ClusterRecord
+from skyplan_state.store import new_id
+
+from .access import current_record, transport_to
+from .project import Project
+from .session import Session, reading, writing
+
+
+class ClusterJobs:
+    def __init__(self, session: Session, record: ClusterRecord) -> None:
+        self.session = session
+        self.record = record
+        self._links: dict[int, Link] = {}
+
+    def _connect(self, rank: int) -> Transport:
+        return transport_to(self.session, self.record, rank)
+
+    def link(self, rank: int) -> Link:
+        return self._links.setdefault(rank, Link(rank, partial(self._connect, rank), time.sleep))
+
+    @property
+    def head(self) -> Agent:
+        return Agent(self.link(0))
+
+    @property
+    def head_runs(self) -> bool:
+        node = self.record.node(0)
+        return node is not None and node.status == Power.RUNNING
+
+    def close(self) -> None:
+        while self._links:
+            self._links.popitem()[1].close()
+
+    def _look_again(self) -> None:
+        self.close()
+        with reading(self.session.project) as session:
+            self.record = current_record(session, self.record.name)
+
+    def _reconnecting(self) -> Iterator[None]:
+        """Each turn is another attempt, for as long as the head is up. It raises nothing itself."""
+        deadline, backoff = 0.0, pauses(0.5, 8)
+        while True:
+            began = time.monotonic()
+            yield
+            if not deadline or time.monotonic() > began + 60:
+                deadline = time.monotonic() + setting("SKYPLAN_SSH_TIMEOUT", 300)
+            time.sleep(next(backoff))
+            self._look_again()
+            if time.monotonic() > deadline or not self.head_runs:
+                return
+
+    def _recorded_run(self) -> list[AgentJob]:
+        """With the head at rest, the state and the provider's notes still know how `run` went."""
+        job = self.record.job
+        if job is None:
+            return []
+        status = job.status if job.ended else "lost"
+        summary = (self.record.request.run or "").partition("\n")[0]
+        size: dict[str, Any] = {"num_nodes": self.record.request.num_nodes, "gpus": gpus_per_node(self.record)}
+        known = AgentJob(id=job.job_id or 0, name="run", status=status, summary=summary, **size)
+        return [known.but(exit_code=job.exit_code, task_id=job.task_id, token=job.submission or "")]
+
+    def all(self) -> list[AgentJob]:
+        try:
+            return self.head.jobs("jobs") if self.head_runs else self._recorded_run()
+        except NoAgentError:
+            return []
+
+    def find(self, which: str | None) -> AgentJob:
+        """A job's number, `run`, or else the latest."""
+        if which not in (None, "run") and not (which and which.isascii() and which.isdigit() and len(which) < 18):
+            raise SkyplanError(f'"{which}" does not name a job', "Give its number from `skyplan jobs list`, or `run`.")
+        if not self.head_runs:
+            for job in self._recorded_run():
+                if which in (None, "run", str(job.id)):
+                    return job
+        if which != "run":
+            return self.head.jobs("job", number=which and int(which))[0]
+        if (run := self.head.status().run) is None:
+            raise SkyplanError(f'"{self.record.name}" has no `run`', "`skyplan jobs list` shows its other jobs.")
+        return run
+
+    def _check_size(self, num_nodes: int, gpus: int) -> None:
+        record, running = self.record, sum(node.status == Power.RUNNING for node in self.record.live_nodes)
+        if num_nodes > running:
+            raise SkyplanError(f'--num-nodes {num_nodes}: "{record.name}" has {running} running', "Ask for fewer.")
+        if gpus > (most := gpus_per_node(record)):
+            raise SkyplanError(f'--gpus {gpus}: each node of "{record.name}" has {most}', "It would wait for ever.")
+
+    def _upload(self, folder: Path) -> None:
+        if not folder.is_dir():
+            raise SkyplanError(f"--workdir: {folder} is not a folder", "Name the folder to upload.")
+        tree = self.session.supplies.scanner.tree(self.record.request.but(workdir=str(folder.absolute())))
+
+        def upload(link: Link) -> None:
+            link.markers()
+            sync_files(link, tree, tree.digest)
+
+        all_or_raise(upload, [self.link(node.rank) for node in self.record.live_nodes])
+
+    def extra_envs(self, inputs: Inputs) -> dict[str, str]:
+        """What --env adds for one job. The head's job table is no place for a secret."""
+        for name in [*inputs.secrets, *filter(is_credential, inputs.envs)]:
+            if name not in self.record.request.secrets:
+                raise SkyplanError(f'"{self.record.name}" has no secret {name}', "Add it to `secrets`, and apply.")
+        try:
+            names = [check_variable_name(name) for name in inputs.envs if name not in self.record.request.secrets]
+        except ValueError as error:
+            raise SkyplanError(*str(error).rsplit("\n", 1)) from None
+        return {name: inputs.envs[name] for name in names}
+
+    def execute(
+        self, words: Sequence[str], *, num_nodes: int, gpus: int, workdir: Path | None, envs: Mapping[str, str]
+    ) -> AgentJob:
+        session, record, head = self.session, self.record, self.head
+        head.link.transport  # noqa: B018 - it says why a cluster at rest cannot be reached
+        self._check_size(num_nodes, gpus)
+        if workdir:
+            self._upload(workdir)
+        # A job that needs no GPU and no other node runs on the head, where its user expects it.
+        spreads = num_nodes > 1 or gpus > 0
+        nodes = [node for node in record.live_nodes if node.status == Power.RUNNING and (spreads or node.rank == 0)]
+        if not record.request.run:
+            all_or_raise(lambda node: self._need_agent(node.rank), nodes)
+        name = record.placement.provider
+        handle = handle_of(record, session.state.project, session.state.owner)
+        submitter = Submitter(record, session.providers[name], handle, session.providers.traits(name))
+        token, known = new_id(), addresses(record.request.references, session.state.by_name())
+        size: dict[str, Any] = {"nodes": nodes, "num_nodes": num_nodes, "gpus": gpus}
+        job = submitter.job("exec", token, f"sky-{record.uid}-{token[:8]}", shlex.join(words), known, envs=envs, **size)
+        return head.jobs("submit", job=job)[0]
+
+    def _need_agent(self, rank: int) -> Agent:
+        agent = Agent(self.link(rank))
+        try:
+            agent.peek("status")
+        except NoAgentError:
+            agent.install()
+        return agent
+
+    def wait(self, jobs: Sequence[AgentJob], seconds: float | None = None) -> list[AgentJob]:
+        if not any(job.active for job in jobs):
+            return list(jobs)
+        trouble: SkyplanError | None = None
+        for _ in self._reconnecting():
+            try:
+                return self.head.jobs("wait", numbers=[job.id for job in jobs], seconds=seconds)
+            except TransientError as error:
+                trouble = error
+        if trouble and self.head_runs:
+            raise SkyplanError(trouble.message, "The job goes on. Try again once the head answers.")
+        return self.as_last_known(jobs)
+
+    def as_last_known(self, jobs: Sequence[AgentJob]) -> list[AgentJob]:
+        """For a head that has gone to rest."""
+        known = {job.token: job for job in self._recorded_run()}
+        gone = {"status": "lost", "reason": "the head stopped before it told how the job ended"}
+        return [known.get(job.token) or (job.but(**gone) if job.active else job) for job in jobs]
+
+    def cancel(self, jobs: Sequence[AgentJob]) -> list[AgentJob]:
+        return self.head.jobs("end", numbers=[job.id for job in jobs], status="cancelled", reason="")
+
+    def _copy(self, rank: int, verb: str, arguments: dict[str, Any], sink: Sink) -> None:
+        """A connection that breaks is made again, and the log goes on from the same byte."""
+        offset: int | None = None
+        trouble: SkyplanError | None = None
+        for _ in self._reconnecting():
+            reply: dict[str, Any] = {}
+            copied = 0
+
+            def count(data: bytes) -> None:
+                nonlocal copied
+                copied += len(data)
+                sink(data)
+
+            try:
+                return Agent(self.link(rank)).stream(verb, arguments | {"offset": offset}, count, reply)
+            except TransientError as error:
+                trouble = error
+                offset = reply["offset"] + copied if "offset" in reply else offset
+        if trouble and (self.head_runs or not arguments["follow"]):
+            raise trouble
+        return None
+
+    def log(self, job: AgentJob, sink: Sink, *, rank: int | None = None, tail: int | None = None, follow: bool = False) -> None:
+        if rank is not None and rank >= job.num_nodes:
+            raise SkyplanError(f"job {job.id} has no rank {rank}", f"It ran on {job.num_nodes} node(s).")
+        self._copy(0, "log", {"number": job.id, "rank": rank, "tail": tail, "follow": follow}, sink)
+
+    def stages(self, only: str | None) -> list[str]:
+        names = [stage.name for stage in self.record.request.setup]
+        if only is not None and only not in names:
+            hint = did_you_mean(only, names, f"Its stages are: {', '.join(names) or 'none'}.")
+            raise SkyplanError(f'"{self.record.name}" has no stage "{only}"', hint)
+        return names if only is None else [only]
+
+    def stage_log(self, name: str, rank: int, sink: Sink, *, tail: int | None, follow: bool) -> None:
+        self._need_agent(rank)
+        self._copy(rank, "stage_log", {"name": name, "tail": tail, "follow": follow}, sink)
+
+
+@contextmanager
+def jobs_of(project: Project, name: str) -> Iterator[ClusterJobs]:
+    with reading(project) as session, closing(ClusterJobs(session, current_record(session, name))) as jobs:
+        yield jobs
+
+
+def jobs_by_cluster(project: Project, name: str | None) -> dict[str, list[AgentJob] | SkyplanError]:
+    with reading(project) as session:
+        names = sorted(session.state.by_name()) if name is None else [name]
+        records = [current_record(session, each) for each in names]
+
+        def ask(record: ClusterRecord) -> list[AgentJob]:
+            with closing(ClusterJobs(session, record)) as jobs:
+                # A bare cloud machine is connected to only if it is named.
+                bare = not any(node.markers for node in record.nodes)
+                own = session.providers.traits(record.placement.provider).own_machines
+                return [] if name is None and bare and own else jobs.all()
+
+        return dict(zip(names, side_by_side(ask, records, 16), strict=True))
+
+
+def record_outcomes(project: Project, runs: Mapping[str, AgentJob]) -> None:
+    with writing(project, "apply") as session:
+        assert session.store
+        for name, record in session.state.by_name().items():
+            if name in runs and (job := with_outcome(record.job, runs[name])) != record.job:
+                session.store.save_cluster(record.but(job=job))

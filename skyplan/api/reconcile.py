@@ -1,0 +1,287 @@
+"""Keeps what was last applied alive. It looks without the lock, and takes it only to act."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from skyplan.applying.events import Event
+from skyplan.applying.jobs import submit_run
+from skyplan.applying.machines import Machines
+from skyplan.applying.resting import put_to_rest
+from skyplan.applying.run import Run
+from skyplan.applying.submissions import with_outcome
+from skyplan.nodes.agent_client import NoAgentError
+from skyplan.planning.absorb import Absorbed
+from skyplan.planning.features.agent import wants_agent
+from skyplan.planning.inputs import Options
+from skyplan.planning.repair import Need, as_repair, is_watched, need_of, restart_cost, run_is_over
+from skyplan.provider.threads import side_by_side
+from skyplan_schemas.errors import SkyplanError
+from skyplan_schemas.plan import Change, Plan
+from skyplan_schemas.records import ClusterRecord, HistoryEntry, JobRecord, Recorded
+from skyplan_schemas.request import ProviderEntry
+from skyplan_state.home import LockedError, who_am_i
+from skyplan_state.store import new_id
+
+from .access import as_applied
+from .jobs import ClusterJobs
+from .project import Project
+from .session import ApplyOptions, Session, reading, writing
+
+# A job that is lost this often in a row, with no machine to blame, will not start by being asked again.
+_MOST_LOSSES = 5
+_LONGEST_PAUSE = 600
+
+
+class _AsApplied(Project):
+    def provider_entries(self, state: Recorded) -> dict[str, ProviderEntry]:
+        return dict(state.providers)
+
+
+@dataclass
+class _Sight:
+    seen: Absorbed
+    job: JobRecord | None
+    """As the head has it now."""
+    resting: dict[str, Any] | None = None
+    trouble: str | None = None
+
+    @property
+    def record(self) -> ClusterRecord:
+        return self.seen.record.but(job=self.job)
+
+
+def _ask_head(session: Session, seen: Absorbed) -> _Sight:
+    record = seen.record
+    sight = _Sight(seen, record.job, trouble=seen.unknown)
+    with closing(ClusterJobs(session, record)) as jobs:
+        if seen.unknown or not jobs.head_runs or not wants_agent(record.request, record.placement):
+            return sight
+        try:
+            status = jobs.head.status()
+        except NoAgentError:
+            return sight
+        except SkyplanError as error:
+            # A head that a repair has only just made may not answer yet. The repair waits for it.
+            node = record.node(0)
+            return _Sight(seen, record.job, trouble=error.message if node and any(node.markers.values()) else None)
+    return _Sight(seen, with_outcome(record.job, status.run), status.resting)
+
+
+def _look(session: Session) -> list[_Sight]:
+    sights = side_by_side(lambda seen: _ask_head(session, seen), session.absorbed(session.observe()).values(), 16)
+    return [sight for sight in sights if isinstance(sight, _Sight)]
+
+
+def _outcome(job: JobRecord | None) -> tuple[object, ...]:
+    """What is worth a write. Each write outdates saved plans."""
+    return (job.submission, job.status) if job and job.status not in ("pending", "running") else ()
+
+
+@dataclass
+class Reconciler:
+    project: Project
+    say: Callable[[str], None]
+    halt: threading.Event
+    accept_files: bool = False
+    until_done: bool = False
+    _troubles: dict[str, str] = field(default_factory=dict)
+    _losses: Counter[str] = field(default_factory=Counter)
+    _failures: Counter[str] = field(default_factory=Counter)
+    _not_before: dict[str, float] = field(default_factory=dict)
+    _pause: float = 0
+    _told: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        given = self.project
+        self.project = _AsApplied(given.name, given.folder, given.inputs, given.document, given.backend)
+
+    def _trouble(self, name: str, error: SkyplanError | str) -> None:
+        message = error if isinstance(error, str) else " ".join([f"{error.message}.", error.hint]).strip()
+        self._troubles[name] = message
+        if self._told.get(name) != message:
+            self.say(f"{name}: {message}")
+
+    def _need(self, session: Session, sight: _Sight) -> Need:
+        record = sight.record
+        if sight.trouble or sight.resting or time.monotonic() < self._not_before.get(record.uid, 0):
+            return Need.NOTHING
+        need = need_of(record, session.providers.traits(record.placement.provider), until_done=self.until_done)
+        return Need.NOTHING if need == Need.BOOT and self._gave_up(record) else need
+
+    def _gave_up(self, record: ClusterRecord) -> bool:
+        return bool(record.job and record.job.status == "lost" and self._losses[record.uid] >= _MOST_LOSSES)
+
+    @staticmethod
+    def _must_park(sight: _Sight) -> bool:
+        return bool(sight.resting and sight.resting.get("wound_down") and sight.record.request.rely_on_reconcile)
+
+    def _has_news(self, session: Session, sight: _Sight) -> bool:
+        stored = session.state.clusters[sight.record.uid]
+        return _outcome(sight.job) != _outcome(stored.job) or sight.record.parked != stored.parked
+
+    def _pass(self) -> list[ClusterRecord]:
+        self._told, self._troubles = self._troubles, {}
+        with reading(self.project) as session:
+            sights = _look(session)
+            for sight in sights:
+                if sight.trouble and is_watched(sight.record):
+                    self._trouble(sight.record.name, f"left alone, as it cannot be seen: {sight.trouble}")
+                elif sight.job and sight.job.status == "running":
+                    self._losses.pop(sight.record.uid, None)
+            if not any(
+                self._has_news(session, sight) or self._must_park(sight) or self._need(session, sight) != Need.NOTHING
+                for sight in sights
+            ):
+                return [sight.record for sight in sights]
+        try:
+            return self._act()
+        except LockedError as error:
+            self.say(f"not acting now: {error.message}")
+            return [sight.record for sight in sights]
+
+    def _act(self) -> list[ClusterRecord]:
+        """Everything is looked at again under the lock, since a colleague may have been first."""
+        with writing(self.project, "reconcile") as session:
+            store, needs = session.store, {}
+            assert store
+            run = Run(self.project.name, store, session.providers, session.supplies, self._hear, self.halt)
+            for sight in _look(session):
+                try:
+                    needs[sight.record.uid] = self._settle(session, run, sight)
+                except SkyplanError as error:
+                    self._fail(sight.record, error)
+            with closing(Session(self.project, store.read(), store)) as fresh:
+                self._repair(fresh, {uid: need for uid, need in needs.items() if need in (Need.BOOT, Need.SETUP)})
+            return list(store.read().clusters.values())
+
+    def _remember(self, run: Run, event: str) -> None:
+        self.say(event)
+        run.store.write(history=HistoryEntry(at=time.time(), who=who_am_i(), command="reconcile", events=[event]))
+
+    def _settle(self, session: Session, run: Run, sight: _Sight) -> Need:
+        """Record what has happened, and do what takes no new machine."""
+        record, job, need = sight.record, sight.job, self._need(session, sight)
+        stored = session.state.clusters[record.uid]
+        machines = Machines(run, stored)
+        if self._has_news(session, sight):
+            if job and _outcome(job) != _outcome(stored.job):
+                machines.save(job=job)
+                code = f" with exit code {job.exit_code}" if job.exit_code else ""
+                self._remember(run, f"{record.name}: run {'was ' * (job.status in ('lost', 'cancelled'))}{job.status}{code}")
+            if record.parked != stored.parked:
+                machines.record = record
+                machines.save(graves=sight.seen.tombstones)
+                self._remember(run, f"{record.name}: " + (f"parked by {record.parked}" if record.parked else "woken"))
+        if sight.resting and self._must_park(sight):
+            machines.record = record
+            put_to_rest(machines, sight.resting["why"], down=sight.resting["down"])
+            self._remember(run, f"{record.name}: parked by {sight.resting['why']}")
+        elif job and need != Need.NOTHING and (cost := restart_cost(record)) is not None:
+            job = job.but(status="pending", exit_code=None, job_id=None, submission=new_id(), restarts=job.restarts + cost)
+            machines.save(job=job)
+            self._remember(run, f"{record.name}: restarting run, as job_recovery allows")
+            if need == Need.RESTART:
+                machines.record = record
+                with closing(ClusterJobs(session, record)) as jobs:
+                    submit_run(machines, jobs.head, job)
+        for node in sight.seen.lost if need == Need.SETUP and not self._failures[record.uid] else ():
+            self._remember(run, f"{record.name}: node {node.rank} ({node.id}) was lost" + (node.reason and f": {node.reason}"))
+        return need
+
+    def _change_for(self, session: Session, record: ClusterRecord, need: Need) -> tuple[Plan, list[Change]]:
+        # Waking takes the approved candidates and the last applied steps. Finishing a setup takes the files here.
+        resumes_setup = need == Need.SETUP and len(record.live_nodes) >= record.request.num_nodes
+        options = Options(targets=[record.name]) if resumes_setup else Options(wake=[record.name])
+        plan = session.plan(as_applied(session), options)
+        for notice in plan.errors:
+            raise SkyplanError(notice.message)
+        own = [change for change in plan.changes if change.kind == "cluster" and change.name == record.name]
+        return plan, [as_repair(change, record, accept_files=self.accept_files) for change in own]
+
+    def _repair(self, session: Session, needs: dict[str, Need]) -> None:
+        if not needs:
+            return
+        plans, changes = [], []
+        for uid, seen in session.absorbed(session.observe()).items():
+            # It may have parked itself since the last look.
+            if uid in needs and is_watched(seen.record):
+                try:
+                    plan, own = self._change_for(session, seen.record, needs[uid])
+                except SkyplanError as error:
+                    self._fail(seen.record, error)
+                else:
+                    plans.append(plan)
+                    changes += own
+        if not changes:
+            return
+        entries = {name: entry for plan in plans for name, entry in plan.basis.providers.items()}
+        whole = plans[0].but(changes=changes, pending=[], basis=plans[0].basis.but(outputs=None, providers=entries))
+        outcome = session.apply(whole, ApplyOptions("reconcile", listener=self._hear, halt=self.halt))
+        for change, failure in outcome.failed:
+            self._fail(session.state.clusters[change.work.uid or ""], failure)
+        for change in outcome.done:
+            uid = change.work.uid or ""
+            self._failures.pop(uid, None)
+            self._losses[uid] = 0 if change.nodes else self._losses[uid] + 1
+            self.say(f"{change.name}: repaired")
+
+    def _fail(self, record: ClusterRecord, error: SkyplanError) -> None:
+        self._failures[record.uid] += 1
+        pause = min(self._pause * 2 ** min(self._failures[record.uid] - 1, 20), _LONGEST_PAUSE)
+        self._not_before[record.uid] = time.monotonic() + pause
+        self._trouble(record.name, error)
+
+    def _hear(self, event: Event) -> None:
+        if event.kind in ("progress", "defect"):
+            self.say(f"{event.name}: {event.message}")
+
+    def once(self) -> bool:
+        """Whether all that needed a repair got one."""
+        self._pass()
+        return not self._troubles
+
+    def _is_done(self, record: ClusterRecord) -> bool:
+        return run_is_over(record) or not is_watched(record) or self._gave_up(record)
+
+    def keep_going(self, pause: float) -> bool:
+        """With `until_done`, whether every `run` succeeded. Otherwise it ends only when told to."""
+        self._pause, first = pause, True
+        watched: dict[str, ClusterRecord] = {}
+        while not self.halt.is_set():
+            try:
+                records = {record.uid: record for record in self._pass()}
+            except SkyplanError as error:
+                # What is wrong from the start is a mistake. What goes wrong later may pass.
+                if first:
+                    raise
+                self._trouble(self.project.name, error)
+            else:
+                watched |= {uid: record for uid, record in records.items() if record.request.run}
+                there = [record for uid, record in watched.items() if uid in records and records[uid].request.run]
+                if self.until_done and all(self._is_done(r) and (r.established or not self._is_busy()) for r in there):
+                    return self._sum_up(watched, records)
+            first = False
+            self.halt.wait(pause)
+        return not self.until_done
+
+    def _is_busy(self) -> bool:
+        """Whether somebody holds the lock, and so may still be creating the cluster."""
+        try:
+            with self.project.home.locked("reconcile"):
+                return False
+        except LockedError:
+            return True
+
+    def _sum_up(self, watched: dict[str, ClusterRecord], records: dict[str, ClusterRecord]) -> bool:
+        for uid, record in watched.items():
+            if record.job and record.job.ended:
+                self.say(f"{record.name}: done, run {'was ' * (record.job.status == 'cancelled')}{record.job.status}")
+            else:
+                why = "it was destroyed" if uid not in records else f"parked by {record.parked}" if record.parked else "it needs an apply"
+                self.say(f"{record.name}: run did not finish ({why})")
+        return all(record.job and record.job.status == "succeeded" for record in watched.values())

@@ -1,0 +1,52 @@
+"""Helpers for tests of jobs."""
+
+import shlex
+from pathlib import Path
+
+from .workspace import eventually
+
+
+def local(run=None, resources=None, **keys):
+    return {"resources": {"infra": "local", **(resources or {})}, **({"run": run} if run else {}), **keys}
+
+
+def until_exists(path):
+    """Shell that waits for the test to make a file."""
+    return f"while [ ! -e {shlex.quote(str(path))} ]; do sleep 0.1; done"
+
+
+def lines_of(path):
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def await_lines(path, count):
+    eventually(lambda: len(lines_of(path)) >= count, 180)
+    return lines_of(path)
+
+
+def statuses(workspace, name):
+    return [job["status"] for job in workspace.run("jobs", "list", name, "--format", "json").json["jobs"]]
+
+
+def is_alive(pid):
+    try:
+        return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
+    except OSError:
+        return False
+
+
+def node_home(workspace, name, rank=0):
+    return Path(workspace.sh(name, 'echo "$HOME"', rank).strip())
+
+
+def agent_pids(home, program):
+    """The processes of one of the agent's programs, on the node with that home."""
+    found = []
+    for file in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            words = file.read_text().split("\0")
+        except (OSError, UnicodeError):
+            continue
+        if program in words[5:7] and any(word.startswith(f"{home}/.skyplan/agent/") for word in words):
+            found.append(int(file.parent.name))
+    return found
