@@ -44,7 +44,13 @@ def notice_boot(table: Table) -> None:
         run = table.last_run()
         if run and run["status"] == "lost" and run.get("survives_eviction") and not stopped_on_purpose:
             table.update(run, status="pending", reason="", ending=None, ended_at=None)
-        for name, value in {"boot": boot_id(), "busy_at": now, "seen_at": now, "resting": None, "stopping": None}.items():
+        for name, value in {
+            "boot": boot_id(),
+            "busy_at": now,
+            "seen_at": now,
+            "resting": None,
+            "stopping": None,
+        }.items():
             table.note(name, value)
 
 
@@ -73,7 +79,11 @@ class Clock:
         limit, wait_for = wanted["idle_seconds"], wanted["wait_for"]
         busy = is_held() or (wait_for != "none" and (bool(self._table.active()) or has_stage()))
         # Reading every process costs more than the rest.
-        if not busy and wait_for == "jobs_and_ssh" and (time.time() > self._looked_at + 10 or self._idle_seconds() >= limit):
+        if (
+            not busy
+            and wait_for == "jobs_and_ssh"
+            and (time.time() > self._looked_at + 10 or self._idle_seconds() >= limit)
+        ):
             self._looked_at = time.time()
             busy = has_session()
         if not busy and wait_for != "none" and self._idle_seconds() >= limit:
@@ -139,7 +149,9 @@ def _run_hook(wanted: dict[str, Any], seconds: float) -> None:
     command = user_script(FOLDER / "hook", wanted["hook"], {**wanted["envs"], MARK: mark})
     masker = StreamMasker(secret_spellings())
     with tempfile.TemporaryFile(dir=FOLDER) as output:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True)
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+        )
         try:
             log(f"the hook exited with {process.wait(seconds)}")
         except subprocess.TimeoutExpired:

@@ -23,7 +23,7 @@ _PLACEMENT_SECONDS = 300
 
 
 class RankPipe:
-    """An actor that starts a rank on its node. If it goes, the rank sees its input end, and ends the job's processes."""
+    """An actor that starts a rank on its node. If it goes, the rank's input ends, and so does the job."""
 
     def __init__(self, command: list[str]) -> None:
         self._pipe, far_end = socket.socketpair()

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from .home import CODE, FOLDER, HOME, SPARE_PROGRAMS, into_container, put, read_json, text_of, user_script
+from .home import CODE, FOLDER, HOME, SPARE_PROGRAMS, put, read_json, text_of, user_script
 from .processes import MARK, adopt_orphans, end_tree, reap
 
 JOBS, USER = "jobs", "user"

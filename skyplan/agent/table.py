@@ -89,7 +89,9 @@ class Table:
         if self._orphans():
             with self.changing():
                 for job in self._orphans():
-                    self.finish(job, job.get("ending") or "lost", reason="the head stopped, or its supervisor was killed")
+                    self.finish(
+                        job, job.get("ending") or "lost", reason="the head stopped, or its supervisor was killed"
+                    )
 
     def fact(self, name: str) -> Any:
         rows = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchall()

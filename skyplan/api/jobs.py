@@ -15,7 +15,7 @@ from skyplan.nodes.link import Link
 from skyplan.nodes.setup import gpus_per_node
 from skyplan.nodes.sync import sync_files
 from skyplan.planning.references import addresses
-from skyplan.provider import Power, Transport, TransientError
+from skyplan.provider import Power, TransientError, Transport
 from skyplan.provider.retry import pauses, setting
 from skyplan.provider.threads import all_or_raise, side_by_side
 from skyplan.provider.transport import Sink
@@ -207,7 +207,9 @@ class ClusterJobs:
             raise trouble
         return None
 
-    def log(self, job: AgentJob, sink: Sink, *, rank: int | None = None, tail: int | None = None, follow: bool = False) -> None:
+    def log(
+        self, job: AgentJob, sink: Sink, *, rank: int | None = None, tail: int | None = None, follow: bool = False
+    ) -> None:
         if rank is not None and rank >= job.num_nodes:
             raise SkyplanError(f"job {job.id} has no rank {rank}", f"It ran on {job.num_nodes} node(s).")
         self._copy(0, "log", {"number": job.id, "rank": rank, "tail": tail, "follow": follow}, sink)

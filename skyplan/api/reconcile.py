@@ -172,7 +172,9 @@ class Reconciler:
             if job and _outcome(job) != _outcome(stored.job):
                 machines.save(job=job)
                 code = f" with exit code {job.exit_code}" if job.exit_code else ""
-                self._remember(run, f"{record.name}: run {'was ' * (job.status in ('lost', 'cancelled'))}{job.status}{code}")
+                self._remember(
+                    run, f"{record.name}: run {'was ' * (job.status in ('lost', 'cancelled'))}{job.status}{code}"
+                )
             if record.parked != stored.parked:
                 machines.record = record
                 machines.save(graves=sight.seen.tombstones)
@@ -182,7 +184,9 @@ class Reconciler:
             put_to_rest(machines, sight.resting["why"], down=sight.resting["down"])
             self._remember(run, f"{record.name}: parked by {sight.resting['why']}")
         elif job and need != Need.NOTHING and (cost := restart_cost(record)) is not None:
-            job = job.but(status="pending", exit_code=None, job_id=None, submission=new_id(), restarts=job.restarts + cost)
+            job = job.but(
+                status="pending", exit_code=None, job_id=None, submission=new_id(), restarts=job.restarts + cost
+            )
             machines.save(job=job)
             self._remember(run, f"{record.name}: restarting run, as job_recovery allows")
             if need == Need.RESTART:
@@ -190,7 +194,9 @@ class Reconciler:
                 with closing(ClusterJobs(session, record)) as jobs:
                     submit_run(machines, jobs.head, job)
         for node in sight.seen.lost if need == Need.SETUP and not self._failures[record.uid] else ():
-            self._remember(run, f"{record.name}: node {node.rank} ({node.id}) was lost" + (node.reason and f": {node.reason}"))
+            self._remember(
+                run, f"{record.name}: node {node.rank} ({node.id}) was lost" + (node.reason and f": {node.reason}")
+            )
         return need
 
     def _change_for(self, session: Session, record: ClusterRecord, need: Need) -> tuple[Plan, list[Change]]:
@@ -282,6 +288,12 @@ class Reconciler:
             if record.job and record.job.ended:
                 self.say(f"{record.name}: done, run {'was ' * (record.job.status == 'cancelled')}{record.job.status}")
             else:
-                why = "it was destroyed" if uid not in records else f"parked by {record.parked}" if record.parked else "it needs an apply"
+                why = (
+                    "it was destroyed"
+                    if uid not in records
+                    else f"parked by {record.parked}"
+                    if record.parked
+                    else "it needs an apply"
+                )
                 self.say(f"{record.name}: run did not finish ({why})")
         return all(record.job and record.job.status == "succeeded" for record in watched.values())

@@ -4,11 +4,11 @@ from contextlib import closing, suppress
 from dataclasses import replace
 
 from skyplan.applying.submissions import with_outcome
-from skyplan.provider.threads import all_or_raise
-from skyplan_schemas.errors import SkyplanError
 from skyplan.planning import cost
 from skyplan.planning.absorb import Absorbed
 from skyplan.planning.strays import untracked
+from skyplan.provider.threads import all_or_raise
+from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.machines import Power
 from skyplan_schemas.plan import Notice
 from skyplan_schemas.records import Recorded, VolumeRecord

@@ -35,7 +35,9 @@ def recover_job(record: ClusterRecord, head: Link | None) -> JobRecord | None:
         if head and (run := AgentStatus(**Agent(head).peek("status")).run):
             return with_outcome(JobRecord(**run.record), run)
     if noted := noted_outcome(record.notes):
-        return JobRecord(digest="", task_id=f"sky-{record.uid}", submission=noted[0], status=noted[1], exit_code=noted[2])
+        return JobRecord(
+            digest="", task_id=f"sky-{record.uid}", submission=noted[0], status=noted[1], exit_code=noted[2]
+        )
     return None
 
 
@@ -126,10 +128,10 @@ class JobWork:
         ranks = {node.rank for node in nodes if node.status == Power.RUNNING} - in_place | self._disrupted()
         hit = [job for job in self._found.jobs if 0 in ranks or ranks & job.places.keys()]
         if hit and not change.destructive:
-            name = machines.record.name
+            first, which = hit[0], f"{machines.record.name} {hit[0].id}"
             raise SkyplanError(
-                f"job {hit[0].id} ({hit[0].summary}) is {hit[0].status}, and the plan did not say that it would be ended",
-                f"Nothing was changed. Run `skyplan jobs wait {name} {hit[0].id}` or `skyplan jobs cancel {name} {hit[0].id}` first.",
+                f"job {first.id} ({first.summary}) is {first.status}, and the plan did not say that it would be ended",
+                f"Nothing was changed. Run `skyplan jobs wait {which}` or `skyplan jobs cancel {which}` first.",
             )
         if any(node.rank == 0 for node in nodes) and 0 in ranks and 0 in self.links and not self.links[0].boot_wait:
             with suppress(SkyplanError):
@@ -137,7 +139,9 @@ class JobWork:
         if hit:
             machines.say("ending its jobs")
             with suppress(ProviderError):
-                self._head.peek("end", numbers=[job.id for job in hit], status="lost", reason="its node was stopped or removed")
+                self._head.peek(
+                    "end", numbers=[job.id for job in hit], status="lost", reason="its node was stopped or removed"
+                )
                 self._learn(AgentStatus(**self._head.peek("status")))
         self._record_what_is_owed(ranks)
 
@@ -216,7 +220,9 @@ class JobWork:
         if old is None or (planned and planned.action != RESUBMIT):
             inputs, token = job_inputs(needs), new_id()
             # The first job has the id that the setup stages saw.
-            task_id = f"sky-{machines.record.uid}" + (f"-{token[:8]}" if old or self.change.action == Action.REPLACE else "")
+            task_id = f"sky-{machines.record.uid}" + (
+                f"-{token[:8]}" if old or self.change.action == Action.REPLACE else ""
+            )
             return JobRecord(digest=digest_of(inputs), task_id=task_id, submission=token, inputs=inputs | setting)
         found = self._head.status().run
         now = with_outcome(old, found) or old
@@ -245,5 +251,7 @@ def submit_run(machines: Machines, head: Agent, job: JobRecord) -> None:
     machines.save(job=job)
     document = machines.run.call(lambda: submitter_of(machines).run(job, known_addresses(machines)))
     (found,) = patiently(lambda: head.jobs("submit", job=document), 60, machines.run.sleep)
-    machines.save(job=job.but(job_id=found.id, status="running" if found.active else found.status, exit_code=found.exit_code))
+    machines.save(
+        job=job.but(job_id=found.id, status="running" if found.active else found.status, exit_code=found.exit_code)
+    )
     machines.say(f"submitted run as job {found.id}")

@@ -17,7 +17,9 @@ def _log_of(head: Agent, job: AgentJob) -> str:
     def keep_the_end(chunk: bytes) -> None:
         data[:] = (data + chunk)[-8000:]
 
-    head.stream("log", {"number": job.id, "rank": None, "offset": None, "tail": LAST_LINES, "follow": False}, keep_the_end, {})
+    head.stream(
+        "log", {"number": job.id, "rank": None, "offset": None, "tail": LAST_LINES, "follow": False}, keep_the_end, {}
+    )
     return "".join(f"\n  | {line}" for line in data.decode(errors="replace").splitlines())
 
 
@@ -31,7 +33,9 @@ def wait_until_ready(machines: Machines, head: Agent) -> None:
     deadline, backoff = time.monotonic() + probe.timeout, pauses(0.2, 5)
     while True:
         reply = patiently(
-            lambda: head.ask("probe", port=probe.port, path=probe.path, address=address_of(node)), 60, machines.run.sleep
+            lambda: head.ask("probe", port=probe.port, path=probe.path, address=address_of(node)),
+            60,
+            machines.run.sleep,
         )
         status = AgentStatus(**reply)
         machines.save(job=with_outcome(machines.record.job, status.run))
@@ -42,8 +46,9 @@ def wait_until_ready(machines: Machines, head: Agent) -> None:
         died = run is not None and not run.active and run.status != "succeeded"
         if died or time.monotonic() > deadline:
             why = f"run is {run.status}" if run and died else f"gave up after {probe.timeout:g}s"
+            log = _log_of(head, run) if run else ""
             raise SkyplanError(
-                f"no answer on {where} ({reply['problem'] or 'run has not begun'}): {why}{_log_of(head, run) if run else ''}",
+                f"no answer on {where} ({reply['problem'] or 'run has not begun'}): {why}{log}",
                 f"The machines are still up. `skyplan logs {record.name}` has the whole log,"
                 f" and `skyplan apply --rerun {record.name}:run` starts it again.",
             )

@@ -14,7 +14,6 @@ from skyplan_schemas.records import ClusterRecord, JobRecord, NodeRecord
 from skyplan_schemas.request import fill_references
 
 
-
 def address_of(node: NodeRecord) -> str:
     return node.internal_ip or node.ip or ""
 

@@ -53,7 +53,9 @@ def prefixed(prefix: str) -> Iterator[Callable[[bytes], None]]:
 
 def how_it_ended(name: str, job: "AgentJob") -> str:
     code = f" with exit code {job.exit_code}" if job.exit_code else ""
-    verb = f"was {job.status}" if job.status in ("cancelled", "lost") else f"is {job.status}" if job.active else job.status
+    verb = (
+        f"was {job.status}" if job.status in ("cancelled", "lost") else f"is {job.status}" if job.active else job.status
+    )
     return f"Job {job.id} of {name} {verb}{code}" + (f": {job.reason}" if job.reason and not code else "") + "."
 
 

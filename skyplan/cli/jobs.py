@@ -72,7 +72,7 @@ def _download(jobs: "ClusterJobs", job: "AgentJob", into: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         for rank in [None, *(range(job.num_nodes) if job.num_nodes > 1 else ())]:
             with (folder / ("run.log" if rank is None else f"rank-{rank}.log")).open("wb") as file:
-                jobs.log(job, lambda data: (file.write(data), None)[1], rank=rank)  # noqa: B023
+                jobs.log(job, lambda data: (file.write(data), None)[1], rank=rank)
     except OSError as error:
         raise SkyplanError(f"--download: cannot write in {folder}: {error.strerror}", "Name another folder.") from None
     print(folder)

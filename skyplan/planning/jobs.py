@@ -109,7 +109,9 @@ def _is_new(node: NodeChange) -> bool:
 def reliance_on_reconcile(name: str, request: ClusterRequest, offer: Offer) -> Iterator[Notice]:
     recovery = request.resources[offer.choice].job_recovery
     if request.run and offer.use_spot:
-        yield Notice(code="needs-reconcile", name=name, message="run resumes after a pre-emption only under `skyplan reconcile`")
+        yield Notice(
+            code="needs-reconcile", name=name, message="run resumes after a pre-emption only under `skyplan reconcile`"
+        )
     elif request.run and recovery:
         yield Notice(code="needs-reconcile", name=name, message="job_recovery acts only under `skyplan reconcile`")
     if request.rely_on_reconcile and rests(request, offer):

@@ -180,7 +180,9 @@ def test_exec_passes_words_files_and_status(workspace):
 def test_secrets_reach_the_job_and_no_file_of_the_agent(workspace, monkeypatch, tmp_path):
     secret = "s3cr3t-'quoted' $(x)-välue\nsecond-line"
     monkeypatch.setenv("KEY", secret)
-    script = f'printf %s "$KEY" > {tmp_path}/got; set -x; echo "$KEY"; printf s3cr; sleep 0.3; echo "${{KEY#s3cr}}" 2>&-'
+    script = (
+        f'printf %s "$KEY" > {tmp_path}/got; set -x; echo "$KEY"; printf s3cr; sleep 0.3; echo "${{KEY#s3cr}}" 2>&-'
+    )
     workspace.spec(c=local(script.replace('; echo "${', '; set +x; echo "${'), secrets={"KEY": None}))
     ran = workspace.apply("--follow")
     assert (tmp_path / "got").read_text() == secret

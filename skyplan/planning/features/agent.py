@@ -86,7 +86,7 @@ def obstacles(needs: Needs) -> Iterator[str]:
     if request.prevent_destroy and rest_loses_disks(request, offer, traits):
         yield f'prevent_destroy refuses "{key}", which would lose a disk here'
     if recovery and recovery.strategy not in (None, "failover", "eager_next_region"):
-        yield f'"resources.job_recovery" has no strategy "{recovery.strategy}" (there are failover and eager_next_region)'
+        yield f'"resources.job_recovery" takes failover or eager_next_region, not "{recovery.strategy}"'
     if request.restart_on and not request.run:
         yield '"restart_on" needs "run"'
     spans = request.num_nodes > 1 and request.run and launcher(request, traits) == "commands"
