@@ -34,7 +34,9 @@ def _leave(machines: Machines, links: Links, name: str) -> None:
 
 
 def _join(machines: Machines, links: Links, name: str) -> None:
-    record = machines.record
+    record, seconds = machines.record, setting("SKYPLAN_RAY_TIMEOUT", 300)
+    if not seconds:
+        raise SkyplanError("it needs Ray, which SKYPLAN_RAY_TIMEOUT=0 forbids", "Set `ray: false`, or unset it.")
 
     def prepare(node: NodeRecord) -> dict[str, Any]:
         link = links[node.rank]
@@ -52,7 +54,6 @@ def _join(machines: Machines, links: Links, name: str) -> None:
     way_in = head.ask("ray", name=name, settings=prepared[0])["ray"]
     workers = list(zip(record.live_nodes, prepared, strict=True))[1:]
     all_or_raise(lambda pair: Agent(links[pair[0].rank]).ask("ray", name=name, settings=pair[1] | way_in), workers)
-    seconds = setting("SKYPLAN_RAY_TIMEOUT", 300)
     ids = [node.id for node in record.live_nodes]
     if problem := head.ask("ray_ready", name=name, nodes=ids, seconds=seconds)["problem"]:
         said = "".join(f"\n  | {line}" for line in problem.splitlines())
