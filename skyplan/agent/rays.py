@@ -88,6 +88,8 @@ def _variables(name: str, settings: dict[str, Any]) -> dict[str, str]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN_PATH": str(_folder(name) / "token"),
         "RAY_USAGE_STATS_ENABLED": "0",
+        # Ray renames its processes, which would wipe the variables that they are found by.
+        "SPT_NOENV": "1",
     }
 
 
