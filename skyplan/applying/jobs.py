@@ -230,8 +230,7 @@ class JobWork:
             machines.say(f"run had already ended ({now.status}), so it is not submitted again")
             machines.save(job=now)
             return None
-        unsure = old.job_id is None and old.status == "pending" and now.status != "lost"
-        if unsure and old.inputs | setting == old.inputs and not self.change.nodes:
+        if "lost" not in (old.status, now.status) and old.inputs | setting == old.inputs and not self.change.nodes:
             return old
         return old.but(status="pending", exit_code=None, job_id=None, submission=new_id(), inputs=old.inputs | setting)
 
