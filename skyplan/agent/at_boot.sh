@@ -6,10 +6,6 @@ case ${SSH_CONNECTION:-} in '' | *' 127.'* | *' ::1 '*) exit 0 ;; esac
 [ "$(getent passwd "$user" | cut -d : -f 6)" = "$HOME" ] || exit 0
 systemctl show-environment >/dev/null 2>&1 || exit 0
 
-as_root() {
-    if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi
-}
-
 as_root tee /etc/systemd/system/skyplan-agent.service >/dev/null <<UNIT && as_root systemctl enable -q skyplan-agent.service && echo yes
 [Unit]
 Description=skyplan agent

@@ -10,10 +10,6 @@ else
         { [ -d "$folder/$1" ] || mv "$folder/new.$$" "$folder/$1"; } || exit
 fi
 
-quoted() {
-    printf "'%s'" "$(printf %s "$1" | sed "s/'/'\\\\''/g")"
-}
-
 start='import sys; sys.path.insert(0, sys.argv.pop(1)); from agent.main import main; main()'
 printf '#!/bin/sh\nexec %s -I -S -c %s %s "$@"\n' "$(quoted "$2")" "$(quoted "$start")" "$(quoted "$folder/$1")" >"$folder/run.$$" &&
     chmod 700 "$folder/run.$$" && mv -f "$folder/run.$$" "$folder/run" || exit

@@ -1,6 +1,9 @@
 """A cluster's jobs and logs. These need only read access to the state."""
 
+import os
 import shlex
+import tarfile
+import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -10,12 +13,13 @@ from typing import Any
 
 from skyplan.applying.handles import handle_of
 from skyplan.applying.submissions import Submitter, with_outcome
-from skyplan.nodes.agent_client import Agent, AgentJob, NoAgentError
+from skyplan.nodes.agent_client import Agent, AgentJob, NoAgentError, agent_script
 from skyplan.nodes.link import Link
 from skyplan.nodes.setup import gpus_per_node
-from skyplan.nodes.sync import sync_files
+from skyplan.nodes.tree import WORKDIR
 from skyplan.planning.references import addresses
 from skyplan.provider import Power, TransientError, Transport
+from skyplan.provider.pipes import CHUNK
 from skyplan.provider.retry import pauses, setting
 from skyplan.provider.threads import all_or_raise, side_by_side
 from skyplan.provider.transport import Sink
@@ -23,7 +27,7 @@ from skyplan.spec.credentials import is_credential
 from skyplan.spec.inputs import Inputs
 from skyplan_schemas.base import check_variable_name
 from skyplan_schemas.errors import SkyplanError, did_you_mean
-from skyplan_schemas.records import ClusterRecord
+from skyplan_schemas.records import ClusterRecord, NodeRecord
 from skyplan_state.store import new_id
 
 from .access import current_record, transport_to
@@ -112,16 +116,28 @@ class ClusterJobs:
         if gpus > (most := gpus_per_node(record)):
             raise SkyplanError(f'--gpus {gpus}: each node of "{record.name}" has {most}', "It would wait for ever.")
 
-    def _upload(self, folder: Path) -> None:
-        if not folder.is_dir():
-            raise SkyplanError(f"--workdir: {folder} is not a folder", "Name the folder to upload.")
-        tree = self.session.supplies.scanner.tree(self.record.request.but(workdir=str(folder.absolute())))
+    def _upload(self, source: Path, folder: str, nodes: Sequence[NodeRecord]) -> None:
+        """Into a folder of the job's own, so that neither other jobs' files nor what was applied change."""
+        if not source.is_dir():
+            raise SkyplanError(f"--workdir: {source} is not a folder", "Name the folder to upload.")
+        request = self.record.request.but(workdir=str(source.absolute()), file_mounts={})
+        entries = self.session.supplies.scanner.tree(request).entries
+        with tempfile.NamedTemporaryFile() as archive:
+            try:
+                with tarfile.open(archive.name, "w", format=tarfile.GNU_FORMAT) as tar:
+                    for path, entry in entries.items():
+                        if path.startswith(f"{WORKDIR}/"):
+                            real = entry.source if entry.digest.startswith("link:") else os.path.realpath(entry.source)
+                            tar.add(real, path.removeprefix(f"{WORKDIR}/"), recursive=False)
+            except OSError as error:
+                raise SkyplanError(f"--workdir: {error}", "Nothing was run.") from None
 
-        def upload(link: Link) -> None:
-            link.markers()
-            sync_files(link, tree, tree.digest)
+            def upload(node: NodeRecord) -> None:
+                with open(archive.name, "rb") as file:
+                    chunks = iter(partial(file.read, CHUNK), b"")
+                    self.link(node.rank).run(agent_script("unpack.sh"), [folder], chunks).check("upload the files")
 
-        all_or_raise(upload, [self.link(node.rank) for node in self.record.live_nodes])
+            all_or_raise(upload, nodes)
 
     def extra_envs(self, inputs: Inputs) -> dict[str, str]:
         """What --env adds for one job. The head's job table is no place for a secret."""
@@ -140,8 +156,6 @@ class ClusterJobs:
         session, record, head = self.session, self.record, self.head
         head.link.transport  # noqa: B018 - it says why a cluster at rest cannot be reached
         self._check_size(num_nodes, gpus)
-        if workdir:
-            self._upload(workdir)
         # A job that needs no GPU and no other node runs on the head, where its user expects it.
         spreads = num_nodes > 1 or gpus > 0
         nodes = [node for node in record.live_nodes if node.status == Power.RUNNING and (spreads or node.rank == 0)]
@@ -153,6 +167,9 @@ class ClusterJobs:
         token, known = new_id(), addresses(record.request.references, session.state.by_name())
         size: dict[str, Any] = {"nodes": nodes, "num_nodes": num_nodes, "gpus": gpus}
         job = submitter.job("exec", token, f"sky-{record.uid}-{token[:8]}", shlex.join(words), known, envs=envs, **size)
+        if workdir:
+            self._upload(workdir, f"sky_jobs/{token}", nodes)
+            job["script"] = f"cd ~/sky_jobs/{token} && {job['script']}"
         return head.jobs("submit", job=job)[0]
 
     def _need_agent(self, rank: int) -> Agent:

@@ -28,6 +28,8 @@ from .readiness import wait_until_ready
 from .setup import known_addresses
 from .submissions import with_outcome
 
+_DISRUPTIVE_KEYS = ("resources.image_id", "config.docker", "config.nvidia_gpus", "disable_ecc")
+
 
 def recover_job(record: ClusterRecord, head: Link | None) -> JobRecord | None:
     """For a state that is being rebuilt. An empty digest stands for whatever `run` now is."""
@@ -146,9 +148,10 @@ class JobWork:
         self._record_what_is_owed(ranks)
 
     def _disrupted(self) -> set[int]:
-        """The nodes whose container is replaced."""
-        ranks = {rank for step in self.change.steps if step.name == "container" for rank in step.ranks}
-        return ranks & {node.rank for node in self.machines.record.live_nodes if node.markers.get(f"{OWN}container")}
+        """The nodes whose container is replaced, or that reboot."""
+        ranks = {rank for step in self.change.steps if step.name in ("container", "ecc") for rank in step.ranks}
+        changed = any(item.path.startswith(_DISRUPTIVE_KEYS) for item in self.change.diff)
+        return ranks & {node.rank for node in self.machines.record.live_nodes} if changed else set()
 
     def _restarts_machines(self) -> bool:
         effects = {effect.value for effect in self.change.work.effects}

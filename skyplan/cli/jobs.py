@@ -41,7 +41,7 @@ def execute(
     words: Annotated[list[str], typer.Argument(help="The command.", metavar="-- CMD...")],
     gpus: Annotated[str, typer.Option(help="GPUs on each node. The job queues for them.", metavar="N")] = "0",
     num_nodes: Annotated[int, typer.Option(min=1, help="How many nodes run it.", metavar="N")] = 1,
-    workdir: Annotated[Path | None, typer.Option(help="Upload this to ~/sky_workdir first.", metavar="DIR")] = None,
+    workdir: Annotated[Path | None, typer.Option(help="Upload this folder, and run in it.", metavar="DIR")] = None,
     detach: Annotated[bool, typer.Option("-d", "--detach", help="Print the job's number, and return.")] = False,
 ) -> None:
     """Run a command as a job on a cluster, stream its log, and pass on its exit status."""

@@ -9,6 +9,7 @@ from skyplan_schemas.records import ClusterRecord, JobRecord
 from skyplan_schemas.request import ClusterRequest, fill_references
 
 from .features.agent import rest_loses_disks, rests
+from .features.workspace import disruptions
 from .inputs import Content, Options, RefusedError
 from .steps import Needs, digest_of, env_inputs, what_changed
 
@@ -47,7 +48,7 @@ def job_setting(needs: Needs) -> dict[str, str]:
     """What the job cannot run on through a change of, though it stays the same job."""
     return {
         "num_nodes": str(needs.request.num_nodes),
-        "the container": digest_of([needs.resources.container, needs.request.config.get("docker")]),
+        "the container or disable_ecc": digest_of(disruptions(needs)),
         "ray": digest_of(needs.request.num_nodes > 1 and needs.request.ray is False),
     }
 

@@ -24,7 +24,9 @@ def span_two_hosts(workspace, tmp_path, pool, **keys):
         [ "$SKYPILOT_NODE_RANK" = 1 ] || sleep 600
         {until_exists(tmp_path / "go")}; exit 9
     """
-    workspace.spec({"providers": {"lab": pool}}, c={"num_nodes": 2, "resources": {"infra": "lab"}, "run": script, **keys})
+    workspace.spec(
+        {"providers": {"lab": pool}}, c={"num_nodes": 2, "resources": {"infra": "lab"}, "run": script, **keys}
+    )
     client = workspace.start("apply", "-y", "--follow")
     eventually(lambda: client.said("out").count("(rank ") == 2 or "Error" in client.said(), 400)
     client.signal()
