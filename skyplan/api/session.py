@@ -67,8 +67,10 @@ class Session:
         self.project = project
         self.store = store
         # An account is pinned only while something lives in it.
-        held = providers_in_use(state) | {grave.batch.offer.provider for grave in state.tombstones.values()}
-        self.state = replace(state, providers={name: state.providers[name] for name in held & state.providers.keys()})
+        in_use = providers_in_use(state)
+        searched = {grave.batch.offer.provider for grave in state.tombstones.values()}
+        kept = {name: entry for name, entry in state.providers.items() if name in in_use | searched}
+        self.state = replace(state, providers={n: e if n in in_use else e.but(account=None) for n, e in kept.items()})
         self.providers = project.providers(self.state)
         self.supplies = project.supplies()
         self.observer = Observer(self.providers, self.state)

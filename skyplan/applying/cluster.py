@@ -16,6 +16,7 @@ from .handles import handle_of
 from .intents import give_up
 from .jobs import JobWork
 from .links import Links
+from .lockout import refuse_lockout
 from .machines import Machines
 from .observe import alive
 from .run import Run
@@ -91,6 +92,7 @@ class ClusterWork:
         assert change.placement
         if change.action == Action.REPLACE:
             self._check_replacement(request)
+        refuse_lockout(machines, request, self.links)
         self._before_losing(self._nodes(Action.TERMINATE, Action.STOP, Action.UPDATE))
         if change.action == Action.REPLACE:
             machines.save(*(node.but(doomed=True) for node in machines.record.nodes), unfinished=Action.REPLACE.value)

@@ -11,11 +11,56 @@ from .common import Common, Format, FormatFlag, command
 app = typer.Typer()
 
 
+def _census(common: Common, format: Format) -> None:
+    import time
+
+    from skyplan.api.census import census
+    from skyplan.render import words
+    from skyplan.render.as_json import dumps
+    from skyplan.render.terminal import show, table
+    from skyplan.spec.document import find_spec
+
+    def age(created_at: float | None) -> str:
+        hours = (time.time() - created_at) / 3600 if created_at else None
+        return (
+            "-"
+            if hours is None
+            else f"{hours * 60:.0f}m"
+            if hours < 1
+            else f"{hours:.0f}h"
+            if hours < 48
+            else f"{hours / 24:.0f}d"
+        )
+
+    found = census(common.open() if find_spec(common.file) else None)
+    if format == Format.JSON:
+        print(dumps(found.model_dump(mode="json")))
+    elif found.machines:
+        rows = [
+            [
+                m.project,
+                m.cluster,
+                m.id,
+                m.status,
+                m.infra,
+                m.instance_type or "-",
+                age(m.created_at),
+                words.rate(m.hourly_cost),
+            ]
+            for m in found.machines
+        ]
+        show(table(["PROJECT", "CLUSTER", "ID", "STATUS", "INFRA", "TYPE", "AGE", "COST"], rows))
+    else:
+        show([f"No skyplan machines in {', '.join(found.searched)}."])
+    show((f"Warning: {notice.message}" for notice in found.warnings), stderr=True)
+
+
 @command(app, example="skyplan status --refresh")
 def status(
     common: Common,
     format: FormatFlag = Format.TEXT,
     refresh: Annotated[bool, typer.Option("--refresh", help="Ask the providers, and not just the state.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Find every project's machines, with no state.")] = False,
 ) -> None:
     """List the project's clusters."""
     import skyplan
@@ -23,6 +68,9 @@ def status(
     from skyplan.render.status import status_lines
     from skyplan.render.terminal import show
 
+    if everything:
+        _census(common, format)
+        return
     found = skyplan.status(common.open(), refresh=refresh)
     if format == Format.JSON:
         print(dumps(status_document(found)))

@@ -21,6 +21,7 @@ app = typer.Typer(
 for module in (starting, planning, applying, inspecting, prices, access, tunnels, jobs, pull_requests):
     app.add_typer(module.app)
 app.add_typer(state.app, name="state")
+app.add_typer(state.top)
 
 
 def _print_version(asked: bool) -> None:
