@@ -7,11 +7,12 @@ import typer
 from skyplan_schemas.errors import SkyplanError, did_you_mean
 
 from .common import Common, Format, FormatFlag, command
+from .planning import PlanFormat, PlanFormatFlag
 
 app = typer.Typer()
 
 
-def _census(common: Common, format: Format) -> None:
+def _census(common: Common, *, as_json: bool) -> None:
     import time
 
     from skyplan.api.census import census
@@ -33,7 +34,7 @@ def _census(common: Common, format: Format) -> None:
         )
 
     found = census(common.open() if find_spec(common.file) else None)
-    if format == Format.JSON:
+    if as_json:
         print(dumps(found.model_dump(mode="json")))
     elif found.machines:
         rows = [
@@ -58,7 +59,7 @@ def _census(common: Common, format: Format) -> None:
 @command(app, example="skyplan status --refresh")
 def status(
     common: Common,
-    format: FormatFlag = Format.TEXT,
+    format: PlanFormatFlag = PlanFormat.TEXT,
     refresh: Annotated[bool, typer.Option("--refresh", help="Ask the providers, and not just the state.")] = False,
     everything: Annotated[bool, typer.Option("--all", help="Find every project's machines, with no state.")] = False,
 ) -> None:
@@ -69,11 +70,15 @@ def status(
     from skyplan.render.terminal import show
 
     if everything:
-        _census(common, format)
+        _census(common, as_json=format == PlanFormat.JSON)
         return
     found = skyplan.status(common.open(), refresh=refresh)
-    if format == Format.JSON:
+    if format == PlanFormat.JSON:
         print(dumps(status_document(found)))
+    elif format == PlanFormat.MARKDOWN:
+        from skyplan.render.markdown import status_markdown
+
+        print(status_markdown(found), end="")
     else:
         show(status_lines(found))
 

@@ -65,4 +65,11 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
-    sys.exit(run())
+    try:
+        sys.exit(run())
+    except Exception as error:
+        if os.environ.get("SKYPLAN_DEBUG"):
+            raise
+        sys.exit(
+            f"Error: unexpected {type(error).__name__}.\nThis is a bug. Set SKYPLAN_DEBUG=1 to see where it arose."
+        )

@@ -1,7 +1,7 @@
 """The state as one object in a bucket, replaced only if nobody else has replaced it."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -34,6 +34,10 @@ class Copy:
     """Both the ETag and the version: GCS compares one, and S3 and Azure the other."""
 
 
+def _version(facts: Mapping[str, Any]) -> dict[str, str]:
+    return {key: facts[key] for key in ("e_tag", "version") if facts[key] is not None}
+
+
 class StateObject:
     def __init__(self, backend: Backend, project: str) -> None:
         self._backend = backend
@@ -56,7 +60,7 @@ class StateObject:
         try:
             try:
                 found = store.get(self._key)
-                version = {"e_tag": found.meta["e_tag"], "version": found.meta["version"]}
+                version = _version(found.meta)
                 return Copy(bytes(found.bytes()), version)
             except FileNotFoundError:
                 # A mistyped bucket looks the same so far, and must not pass for an empty state.
@@ -82,7 +86,7 @@ class StateObject:
                 raise ConflictError(f"the state {self} was written by another run") from None
             hint = "Nothing new is started without a record. Apply again once the bucket answers."
             raise StateError(f"cannot write the state {self}: {first_line(error)}", hint) from None
-        return Copy(data, {"e_tag": result["e_tag"], "version": result["version"]})
+        return Copy(data, _version(result))
 
     @contextmanager
     def opened(self, copy: Copy) -> Iterator[Database]:

@@ -38,7 +38,9 @@ def test_init_then_apply_works_and_a_missing_extra_gives_the_command(tmp_path, s
     assert applied.returncode == 0, applied.stderr
     assert skyplan("plan", "--detailed-exitcode").returncode == 0
     assert skyplan("destroy", "-y").returncode == 0
-    (folder / "skyplan.yaml").write_text("project: p\nclusters: {a: {resources: {infra: aws, instance_type: t3.micro}}}")
+    (folder / "skyplan.yaml").write_text(
+        "project: p\nclusters: {a: {resources: {infra: aws, instance_type: t3.micro}}}"
+    )
     refused = skyplan("plan")
     assert (refused.returncode, "pip install 'skyplan[aws]'" in refused.stderr) == (1, True), refused.stderr
     (packages,) = (tmp_path / "venv").glob("lib/*/site-packages")

@@ -30,7 +30,9 @@ class Blobs:
             headers = request.headers
             if google and int(headers["x-goog-if-generation-match"]) != generation:
                 return Response("", 412)
-            if not google and (headers.get("If-Match") or headers["If-None-Match"]) != (f'"{generation}"' if data else "*"):
+            if not google and (headers.get("If-Match") or headers["If-None-Match"]) != (
+                f'"{generation}"' if data else "*"
+            ):
                 return Response("", 412 if "If-Match" in headers else 409)
             self.objects[key] = data, generation = request.get_data(), generation + 1
         elif data is None:

@@ -8,7 +8,10 @@ from tests.support.cloud import IMAGE, MACHINE, OTHER_IMAGE
 from tests.support.workspace import Workspace
 
 AWS = {"providers": {"aws": {"regions": ["us-east-1"]}}}
-STAGES = [{"name": "one", "run": 'echo "$TOKEN" >> ~/ran'}, {"name": "two", "run": "echo two >> ~/ran", "nodes": "head"}]
+STAGES = [
+    {"name": "one", "run": 'echo "$TOKEN" >> ~/ran'},
+    {"name": "two", "run": "echo two >> ~/ran", "nodes": "head"},
+]
 
 
 def lose_state(workspace):
@@ -94,11 +97,14 @@ def test_status_all_finds_every_projects_machines_from_any_folder(workspace, clo
     workspace.spec(box={"resources": MACHINE}, here={"resources": {"infra": "local"}})
     workspace.apply()
     cloud.client().run_instances(ImageId=IMAGE, MinCount=1, MaxCount=1)
-    regions = "<DescribeRegionsResponse><regionInfo><item><regionName>us-east-1</regionName></item></regionInfo></DescribeRegionsResponse>"
+    regions = "<Reply><regionInfo><item><regionName>us-east-1</regionName></item></regionInfo></Reply>"
     cloud.after.append(lambda call, reply: reply.set_data(regions) if call.action == "DescribeRegions" else None)
     elsewhere = Workspace(tmp_path / "elsewhere")
     found = elsewhere.run("status", "--all", "--format", "json").json["machines"]
-    assert [(m["project"], m["id"]) for m in found] == [("demo", *workspace.ids("box")), ("demo", *workspace.ids("here"))]
+    assert [(m["project"], m["id"]) for m in found] == [
+        ("demo", *workspace.ids("box")),
+        ("demo", *workspace.ids("here")),
+    ]
     assert all(machine["created_at"] for machine in found)
     assert workspace.ids("box")[0] in elsewhere.run("status", "--all").out
 

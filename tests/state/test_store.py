@@ -108,5 +108,8 @@ def test_two_applies_that_start_together_make_one_set_of_machines(workspace, clo
 def test_history_says_who_did_what(workspace, state):
     workspace.run("stop", "box")
     entries = workspace.run("state", "history", "--format", "json").json["history"]
-    assert [(entry["command"], entry["events"]) for entry in entries] == [("apply", ["create box"]), ("stop", ["stop box"])]
+    assert [(entry["command"], entry["events"]) for entry in entries] == [
+        ("apply", ["create box"]),
+        ("stop", ["stop box"]),
+    ]
     assert entries[0]["who"] in workspace.run("state", "history").out
