@@ -71,7 +71,7 @@ def placement(folder, results):
         return
     catalog = f"{os.environ['SKYPLAN_TEST_DATA']}/catalog"
     chance = random.Random(0)
-    wishes = [{"accelerators": gpus} for gpus in ("A100:8", "H100:8", "T4", "V100:4", "L4", "A10", "A100-80GB:4")]
+    wishes = [{"accelerators": gpus} for gpus in ("A100:8", "H100:8", "T4", "V100:4", "L4", "A100-80GB:4")]
     wishes += [{"cpus": f"{cpus}+", "memory": f"{cpus * times}+"} for cpus in (2, 8, 32) for times in (2, 4)]
     placed = {f"c{i}": {"resources": chance.choice(wishes) | {"use_spot": chance.random() < 0.3}} for i in range(100)}
     write_spec(folder / "placed", placed, providers={"azure": {}, "gcp": {}, "lambda": {}, "runpod": {}, "vast": {}})
