@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from skyplan.applying.machines import usage_of
 from skyplan.applying.observe import alive, recorded_sites
-from skyplan.provider import HasVolumes, Node, Ownership, Surroundings, Volume, safe_name
+from skyplan.provider import HasVolumes, Node, Ownership, Surroundings, Volume
 from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.machines import Site
+from skyplan_schemas.names import is_spelling_of
 from skyplan_schemas.records import ClusterRecord, Foothold, VolumeRecord
 from skyplan_schemas.request import VolumeRequest
 from skyplan_state.store import new_id
@@ -49,7 +50,7 @@ def _traces(found: Found, session: Session) -> dict[str, _Trace]:
 
 def _name(ownership: Ownership, spec_names: Iterable[str], taken: set[str]) -> str:
     """A provider may have folded the name. A second cluster with one name gets a suffix, and so is not in the spec."""
-    name = next((name for name in spec_names if ownership.cluster in (name, safe_name(name))), ownership.cluster)
+    name = next((name for name in spec_names if is_spelling_of(ownership.cluster, name)), ownership.cluster)
     name = name if name and name not in taken else f"{name or 'cluster'}-{ownership.uid[:6]}"
     taken.add(name)
     return name
