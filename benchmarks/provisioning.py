@@ -73,7 +73,9 @@ def side_by_side(folder, results):
         moto.reset(folder)
         results.add("apply", "skyplan", moto.counted([SKYPLAN, "apply", "-y"], ours))
         results.add("plan, no changes", "skyplan", moto.counted([SKYPLAN, "plan", "--detailed-exitcode"], ours))
-        results.add("plan, no changes", "boto3, listing only", moto.counted([sys.executable, PEERS / "list_only.py"], ours))
+        results.add(
+            "plan, no changes", "boto3, listing only", moto.counted([sys.executable, PEERS / "list_only.py"], ours)
+        )
         results.add("destroy", "skyplan", moto.counted([SKYPLAN, "destroy", "-y"], ours))
         # OpenTofu takes minutes, most of them in fixed waits, so each of its settings runs once.
         for parallelism in (100, 10) if tofu and round_number == 0 else ():
