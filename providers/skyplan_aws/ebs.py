@@ -1,6 +1,6 @@
 """Volumes, as EBS disks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from string import ascii_lowercase
 from typing import Any
 
@@ -130,3 +130,12 @@ def detach(session: Session, node: Node, volume: Volume) -> None:
     ours = (_attachments(session, volume) or {}).get(node.id)
     if ours and ours["State"] != "detaching":
         session.ec2(volume.region).detach_volume(VolumeId=_id(volume), InstanceId=node.id, Device=ours["Device"])
+
+
+def spare(session: Session, node: Node, volumes: Iterable[Volume]) -> None:
+    """A volume that somebody else attached may be set to go with the machine."""
+    for volume in volumes:
+        if volume.disk and (device := node.data.get("deleted_with_it", {}).get(volume.disk.id)):
+            kept: Any = [{"DeviceName": device, "Ebs": {"DeleteOnTermination": False}}]
+            with translated("InvalidInstanceID.NotFound"):
+                session.ec2(volume.region).modify_instance_attribute(InstanceId=node.id, BlockDeviceMappings=kept)

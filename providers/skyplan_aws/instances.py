@@ -50,6 +50,11 @@ def node_of(instance: Mapping[str, Any]) -> Node:
         reason=instance.get("StateReason", {}).get("Message", ""),
         data={
             "root_volume": disks.get(root),
+            "deleted_with_it": {
+                disk["Ebs"]["VolumeId"]: disk["DeviceName"]
+                for disk in instance.get("BlockDeviceMappings", [])
+                if disk["Ebs"].get("DeleteOnTermination") and disk["DeviceName"] != root
+            },
             "interface": primary.get("NetworkInterfaceId"),
             "groups": sorted(group["GroupId"] for group in primary.get("Groups") or instance.get("SecurityGroups", [])),
             "elastic_ip": primary.get("Association", {}).get("IpOwnerId", "amazon") != "amazon",

@@ -238,6 +238,9 @@ class AwsProvider(Provider[AwsConfig], Stops, Retypes, GrowsDisks, Retags, Keeps
 
     @translated()
     def terminate(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            if node.status != Power.TERMINATING:
+                ebs.spare(self._session, node, cluster.volumes.values())
         with translated("InvalidInstanceID.NotFound"):
             self._ec2(cluster).terminate_instances(InstanceIds=_ids(nodes))
             return

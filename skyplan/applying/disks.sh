@@ -82,7 +82,7 @@ fill() {
 
 # mount_volume UID PATH new|used|foreign DEVICE...
 mount_volume() {
-    uid=$1 path=$(absolute "$2") past=$3 did=mounted
+    uid=$1 path=$(absolute "$2") past=$3 did=mounted notes=''
     shift 3
     eventually find_device "$@" || fail "its device did not appear at $*"
     as_root true || fail "that needs root, or sudo with no password"
@@ -112,17 +112,17 @@ mount_volume() {
     fi
     if [ -z "$present" ]; then
         mkdir -p "$path" 2>/dev/null || as_root mkdir -p "$path" || exit
-        [ -z "$(ls -A "$path" 2>/dev/null)" ] || did="$did, over the files in"
+        [ -z "$(ls -A "$path" 2>/dev/null)" ] || notes=", hiding the files that were there"
         as_root mount -t "$kind" "$device" "$path" || exit
     fi
     escaped=$(printf %s "$path" | sed 's/\\/\\134/g; s/ /\\040/g')
     # With nofail, the machine still boots once the volume has gone elsewhere.
     set_line "$uid" "UUID=$uuid $escaped $kind defaults,nofail,x-systemd.device-timeout=30s,$option=$uid 0 2"
     [ "$past" != new ] || as_root chown "$(id -u):$(id -g)" "$path" || exit
-    if [ "$past" = used ] && [ "$device" = "$whole" ]; then
-        (fill "$device" "$path") 2>/dev/null || did="could not grow, but $did"
+    if [ "$past" != foreign ] && [ "$did" = mounted ] && [ "$device" = "$whole" ]; then
+        (fill "$device" "$path") 2>/dev/null || notes="$notes, and could not grow its file system"
     fi
-    printf '%s %s\n' "$did" "$path"
+    printf '%s %s%s\n' "$did" "$path" "$notes"
 }
 
 # keep_only [UID PATH]...

@@ -32,6 +32,7 @@ def _new_volume(run: Run, change: Change) -> VolumeWork:
     )
     work = VolumeWork(run, record)
     if lost := run.store.read().volumes.get(change.work.uid or ""):
+        work.record = record.but(protected=record.protected or lost.protected)
         VolumeWork(run, lost).until("be gone", lambda disk: disk is None)
         run.store.forget_volume(lost.uid)
     work.refuse_double()

@@ -133,13 +133,26 @@ class _VolumePlanner:
                 f'it cannot be deleted while "{users[0]}" mounts it',
                 "Take it out of that cluster's `volumes` in the same apply. A parked cluster must be started first.",
             )
-        holders = {node.id: cluster for cluster, record in self.records.items() for node in record.nodes}
-        attached = seen.disk.attached_to if seen.disk and seen.observed else []
-        gone = {node.id for record in self.world.recorded.clusters.values() for node in record.nodes}
-        if change.destructive and (others := [node for node in attached if node not in gone | holders.keys()]):
-            raise RefusedError(f"it cannot be deleted while it is attached to {others[0]}", "Detach it there first.")
-        earlier = {*self.users_before(name), *(holders[node] for node in attached if node in holders)}
-        return _after(change, *map(self.clusters.get, earlier))
+        if not change.destructive:
+            return _after(change, *map(self.clusters.get, self.users_before(name)))
+        return _after(change, *self._letting_go(name, "it cannot be deleted while it"))
+
+    def _letting_go(self, name: str, subject: str) -> list[Change]:
+        """The changes that free the volume. One that was attached by hand is never taken off a machine that stays."""
+        seen, users = self.seen.get(name), self.users_before(name)
+        attached = set(seen.disk.attached_to if seen and seen.disk and seen.observed else ())
+        changes = [self.clusters[cluster] for cluster in users if cluster in self.clusters]
+        for cluster, record in self.records.items():
+            change = self.clusters.get(cluster)
+            if cluster in users or record.unfinished:
+                freed = {node.id for node in (*record.nodes, *self.world.recorded.clusters[record.uid].nodes)}
+            else:
+                freed = {str(node.id) for node in change.nodes if node.action == Action.TERMINATE} if change else set()
+            changes += [change] if change and attached & freed else []
+            attached -= freed
+        if attached:
+            raise RefusedError(f"{subject} is attached to {min(attached)}", "Detach it there first.")
+        return changes
 
     def _with_growth(self, change: Change, seen: SeenVolume | None) -> Change:
         if not (seen and change.work.data.get("resized") and self.world.traits(seen.record.provider).own_machines):
@@ -212,9 +225,10 @@ class _VolumePlanner:
                 if name in self.seen and self.seen[name].observed and (disk := self.seen[name].disk)
             ]
         missing = names if new_head else [name for name in names if name not in held]
+        unwanted = (held if record and record.unfinished else held & had).difference(names)
         resting = self.world.options.park or (change and change.work.power is None)
         stuck = not change and (not head or (record and record.parked) or any(n.name == cluster for n in self.errors))
-        if resting or stuck or not (missing or held.difference(names)):
+        if resting or stuck or not (missing or unwanted):
             return
         if change is None and any(self.seen[name].unknown for name in missing if name in self.seen):
             return
@@ -232,7 +246,7 @@ class _VolumePlanner:
         self.clusters[cluster] = _with_work(
             change.but(steps=steps, reasons=[*change.reasons, *(f'attaches "{name}" again' for name in repaired)]),
             effects=sorted({*change.work.effects, Effect.ATTACH}),
-            data=change.work.data | {"remount": bool(repaired), "detach": sorted(held.difference(names))},
+            data=change.work.data | {"remount": bool(repaired), "detach": sorted(unwanted)},
         )
 
     def _holders(self, name: str, cluster: str) -> list[Change]:
@@ -242,13 +256,7 @@ class _VolumePlanner:
                 f'"{others[0]}" also mounts the volume "{name}", which is a disk and serves one machine at a time',
                 "Give each cluster a volume of its own, or share a bucket.",
             )
-        seen = self.seen.get(name)
-        attached = set(seen.disk.attached_to if seen and seen.disk and seen.observed else ())
-        ours = {node.id for record in self.world.recorded.clusters.values() for node in record.nodes}
-        if strangers := sorted(attached - ours - {node.id for r in self.records.values() for node in r.nodes}):
-            raise RefusedError(f'its volume "{name}" is attached to {strangers[0]}', "Detach it there first.")
-        holding = {other for other, record in self.records.items() if attached & {node.id for node in record.nodes}}
-        return [self.clusters[other] for other in {*self.users_before(name), *holding} - {cluster} & {*self.clusters}]
+        return [change for change in self._letting_go(name, f'its volume "{name}"') if change.name != cluster]
 
     def _repair(self, cluster: str) -> Change:
         record = self.records[cluster]

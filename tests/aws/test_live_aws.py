@@ -38,9 +38,7 @@ class TestLiveAws(Conformance):
     @pytest.fixture
     def bench(self, isolated, monkeypatch, ssh_key):
         import boto3
-        import pytest_socket
 
-        pytest_socket._remove_restrictions()
         (isolated / ".aws").symlink_to(HOME / ".aws")
         for name in ("SKYPLAN_LISTING_LAG", "SKYPLAN_RETRY_TIMEOUT", "SKYPLAN_SSH_TIMEOUT"):
             monkeypatch.delenv(name)

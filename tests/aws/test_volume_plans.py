@@ -126,6 +126,22 @@ def test_an_existing_volume_is_only_attached(workspace, cloud):
     assert [call.action for call in cloud.calls if call.changes and theirs in call.params.values()] == ["AttachVolume"]
 
 
+def test_a_volume_that_was_attached_by_hand_is_neither_pulled_out_nor_lost(workspace, cloud):
+    write(workspace, {"infra": ZONE, "size": 10}, a=box({}, infra=ZONE))
+    workspace.apply()
+    ec2, (machine,), (volume,) = cloud.client(), workspace.ids("a"), volumes(cloud)
+    ec2.attach_volume(VolumeId=volume["VolumeId"], InstanceId=machine, Device="/dev/sdx")
+    with_it = [{"DeviceName": "/dev/sdx", "Ebs": {"DeleteOnTermination": True}}]
+    ec2.modify_instance_attribute(InstanceId=machine, BlockDeviceMappings=with_it)
+    assert workspace.actions() == {}
+    write(workspace, None, a=box({}, infra=ZONE))
+    assert f"is attached to {machine}" in refused(workspace)
+    write(workspace, {"infra": ZONE, "size": 10}, a=box(infra=ZONE))
+    workspace.apply()
+    workspace.run("destroy", "-y", "--target", "a")
+    assert cloud.leftovers() == [volume["VolumeId"]]
+
+
 def test_a_create_that_fails_or_loses_its_reply_leaves_no_second_volume(workspace, cloud, tmp_path):
     write(workspace, {"infra": ZONE, "size": 10, "config": {"speed": 1}})
     assert 'no "config.speed"' in workspace.run("apply", "-y", status=1).err

@@ -3,7 +3,10 @@
 import subprocess
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
+from skyplan.applying import disks
 from skyplan.nodes.link import node_script
 from skyplan.provider.transport import shell_file
 from tests.support.cloud import MACHINE
@@ -87,14 +90,31 @@ def test_a_volume_that_looks_blank_is_not_formatted_twice(workspace, write, node
     assert workspace.sh("box", "ls ~/'my data'") == "lost+found\n"
 
 
-def run_script(folder, *args, prelude=":"):
-    from skyplan.applying import disks
-
+def in_sandbox(folder, script, *args):
+    """`disks` is the node's script."""
     require_sandbox(folder)
-    script = f"{prelude}\n{node_script()}{shell_file(disks.__file__, 'disks.sh')}"
-    environment = {"HOME": str(folder), "PATH": f"{folder}/bin:/usr/bin:/bin:/usr/sbin:/sbin"}
-    argv = sandboxed(folder, folder, "sh", "-c", script, "sh", "0", *args)
+    (folder / "disks.sh").write_text(node_script() + shell_file(disks.__file__, "disks.sh"))
+    environment = {"HOME": str(folder), "PATH": f"{folder}/bin:/usr/bin:/bin:/usr/sbin:/sbin", "LC_ALL": "C.UTF-8"}
+    argv = sandboxed(folder, folder, "sh", "-c", f'disks() {{ sh ~/disks.sh 0 "$@"; }}; {script}', "sh", *args)
     return subprocess.run(argv, env=environment, capture_output=True, text=True)
+
+
+@settings(max_examples=6)
+@given(st.text(alphabet="a1 \\#$*'\"%&é", min_size=1, max_size=6))
+@example("a\\040 1\\n")
+def test_any_path_is_mounted_kept_and_let_go(tmp_path_factory, name):
+    script = """
+        set -e
+        truncate -s 8M ~/disk
+        disks mount uid "~/$1." new ~/disk >&2
+        disks keep-only uid "~/$1."
+        findmnt --fstab --mountpoint ~/"$1." >&2
+        ls ~/"$1."
+        disks keep-only
+        ls ~/"$1." && cat /etc/fstab
+    """
+    ran = in_sandbox(tmp_path_factory.mktemp("node"), script, name)
+    assert ran.stdout == "lost+found\n# the image\n", ran.stderr
 
 
 @pytest.mark.parametrize(
@@ -107,9 +127,7 @@ def run_script(folder, *args, prelude=":"):
 def test_what_is_not_ours_to_format_is_left_alone(tmp_path, past, make, said):
     disk = tmp_path / "disk"
     disk.write_bytes(bytes(1 << 20))
-    ran = run_script(
-        tmp_path, "mount", "uid", "~/data", past, str(disk), prelude=f"{make} {disk}; cp {disk} {disk}.was"
-    )
+    ran = in_sandbox(tmp_path, f"{make} ~/disk; cp ~/disk ~/disk.was; disks mount uid '~/data' {past} ~/disk")
     assert (ran.returncode, said in ran.stderr) == (1, True), ran.stderr
     assert disk.read_bytes() == (tmp_path / "disk.was").read_bytes()
 
@@ -131,6 +149,6 @@ def test_the_boot_disk_grows_its_partition_and_then_its_file_system(tmp_path, si
         stand_in(tmp_path / "bin", name, f"echo {answer}")
     for name in ("growpart", "resize2fs", "xfs_growfs"):
         stand_in(tmp_path / "bin", name, f'echo {name} "$@" >>{log}; exit {growpart if name == "growpart" else 0}')
-    ran = run_script(tmp_path, "grow-root", "300")
+    ran = in_sandbox(tmp_path, "disks grow-root 300")
     assert log.read_text().splitlines() == calls
     assert (ran.returncode == 0) == (len(calls) == 2), ran.stderr
