@@ -63,7 +63,7 @@ mounted() {
 serving() {
     read -r pid 2>/dev/null <"$folder/pid" || return
     # After a restart, the number may be another process's.
-    { cat "/proc/$pid/cmdline" 2>/dev/null || ps -p "$pid" -ww -o args= 2>/dev/null; } | grep -q -F "${folder##*/}"
+    { cat "/proc/$pid/cmdline" || ps -p "$pid" -ww -o args=; } 2>/dev/null | tr '\000' ' ' | grep -q -F "${folder##*/}"
 }
 
 # unmount [-z]: with -z, even while it is in use.

@@ -110,7 +110,10 @@ claim() {
 # The node's processes: those that carry its id in their environment, their descendants, and their process groups.
 processes() {
     if [ -r /proc/self/environ ]; then
-        grep -l -s -F "SKYPLAN_NODE_ID=$1;" /proc/[0-9]*/environ | sed 's|^/proc/\([0-9]*\)/.*|ours \1|'
+        # busybox's grep stops at a NUL. head names each file before its content.
+        head -c 2000000 /proc/[0-9]*/environ /dev/null 2>/dev/null | LC_ALL=C tr '\000' '\n' |
+            LC_ALL=C awk -F / -v mark="SKYPLAN_NODE_ID=$1;" '/^==> \/proc\/[0-9]+\/environ <==$/ { pid = $3 }
+                $0 == mark { print "ours", pid }'
         cat /proc/[0-9]*/stat 2>/dev/null | sed -n 's/^\([0-9]*\) (.*) \([^Z]\) \([0-9]*\) \([0-9]*\) .*/\1 \3 \4/p'
     else
         ps -A -E -ww -o pid= -o command= | awk -v id="$1" 'index($0, "SKYPLAN_NODE_ID=" id ";") { print "ours", $1 }'

@@ -6,6 +6,7 @@ import skyplan
 from skyplan.api.access import current_record
 from skyplan.api.session import reading
 from skyplan.applying.handles import handle_of
+from tests.support.cloud import MACHINE
 
 
 def on(provider, **cluster):
@@ -27,3 +28,12 @@ def provider_of(workspace, name="c"):
 def self_stop_program(workspace):
     with provider_of(workspace) as (provider, cluster):
         return provider.self_stop_program(cluster)
+
+
+def on_a_machine(cloud, sshd, count=1, **cluster):
+    """As `on`, for machines on moto that answer on loopback. Returns a function, since the subnet is made once."""
+    top = {
+        "providers": {"aws": cloud.on_loopback(sshd, count)},
+        "ssh": {"user": sshd.user, "identity_file": str(sshd.key)},
+    }
+    return lambda **more: {"top": top, "c": {"resources": MACHINE, **cluster, **more}}

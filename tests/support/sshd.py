@@ -1,8 +1,10 @@
 """Real sshd servers on loopback, each with a home of its own."""
 
+import contextlib
 import getpass
 import os
 import shutil
+import signal
 import socket
 import subprocess
 from dataclasses import dataclass
@@ -47,6 +49,20 @@ class Host:
         if self.process:
             self.process.terminate()
             self.process.wait()
+
+    def reinstall(self):
+        self.stop()
+        self.new_host_key()
+        self.start()
+
+    def drop_connections(self):
+        """Ends the processes that this sshd has started for its clients."""
+        waiting = [self.process.pid]
+        for pid in waiting:
+            waiting += map(int, subprocess.run(["pgrep", "-P", str(pid), "sshd"], capture_output=True).stdout.split())
+        for pid in waiting[1:]:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
     def logins(self):
         return (self.folder / "log").read_text().count("Accepted publickey")
