@@ -79,7 +79,8 @@ unsent() {
 flush() {
     fewest='' failures=0 polls=0
     while files=$(unsent) || true; [ -n "$files" ]; do
-        serving || fail "$path is not mounted, and files in $folder/cache/vfs never reached $url"
+        serving || fail "$path is not mounted, and files in $folder/cache/vfs never reached $url. Mount it again, or
+move them and delete $folder/cache."
         # rclone sends a file once it is closed, which a program that is still running may never do.
         # shellcheck disable=SC2010 # only ls reads every link in one go
         open=$(ls -l /proc/[0-9]*/fd 2>/dev/null | grep -F -e "-> $(cd "$path" && pwd -P)/")
@@ -124,6 +125,32 @@ find_access() {
         complaint=${complaint:-$(last_lines "$folder/said")}
     done
     return 1
+}
+
+await() {
+    tries=0
+    until mounted; do
+        if [ $((tries += 1)) -gt 3000 ] || { [ -s "$folder/pid" ] && ! serving; }; then
+            fail "$(last_lines "$folder/log")"
+        fi
+        pause 0.05
+    done
+}
+
+# For a node that has started again with no client there.
+bring_back() {
+    [ -e "$folder/done" ] && ! serving || return 0
+    unmount -z
+    : >"$folder/pid"
+    HOME=$node_home "$(command -v setsid || echo nohup)" sh "$base/buckets.sh" "$runtime" serve "${folder##*/}" \
+        </dev/null >/dev/null 2>&1 &
+    await
+}
+
+# What a job wrote while its mount was gone is on the node's disk alone.
+flush_for_job() {
+    [ ! -e "$folder/done" ] || mounted || fail "$url is not mounted at $path. Stop and start the cluster."
+    flush
 }
 
 # each_mount FUNCTION: one that fails does not keep the others from their turn.
@@ -208,17 +235,11 @@ serve)
     ;;
 await)
     # await KEY DIGEST
-    load "$1"
-    tries=0
-    until mounted; do
-        if [ $((tries += 1)) -gt 3000 ] || { [ -s "$folder/pid" ] && ! serving; }; then
-            fail "$(last_lines "$folder/log")"
-        fi
-        pause 0.05
-    done
-    printf '%s\n' "$2" >"$folder/done"
+    load "$1" && await && printf '%s\n' "$2" >"$folder/done"
     ;;
-flush) each_mount flush ;;
+remount) each_mount bring_back ;;
+drain) each_mount flush ;;
+flush) each_mount flush_for_job ;;
 leave)
     # The node is about to stop or go, and that must work whatever becomes of its buckets.
     each_mount flush

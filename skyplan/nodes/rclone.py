@@ -123,4 +123,4 @@ class Rclone:
             self._call("await", key, digest).check(what)
 
     def flush(self) -> Result:
-        return self._call("flush")
+        return self._call("drain")

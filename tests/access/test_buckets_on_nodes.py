@@ -107,14 +107,20 @@ def test_cached_writes_are_flushed_before_a_terminate_and_a_failure_keeps_the_no
 
 
 @needs_fuse
-def test_the_hooks_flush_and_store_logs_with_no_client(workspace, s3):
-    spec = on(LOCAL, file_mounts={"~/ckpt": cached("3s")}, secrets=KEYS)
+def test_the_hooks_flush_and_store_logs_with_no_client(workspace, s3, isolated):
+    spec = on(LOCAL, file_mounts={"~/ckpt": cached("3s")}, secrets=KEYS, setup="true")
     workspace.spec(spec["top"] | {"logs": {"store": "s3://corpus/logs"}}, c=spec["c"])
     workspace.apply()
     # A file that is still open does not hold the flush up.
     script = "exec 3> ~/ckpt/open; echo a >&3; echo b > ~/ckpt/closed; env -i PATH=$PATH ~/.skyplan/hooks/flush"
     workspace.sh("c", f"{script} && mkdir l && echo c > l/out && ~/.skyplan/hooks/store-logs l job/1")
     assert objects(s3).items() >= {"closed": "b\n", "logs/job/1/out": "c\n"}.items()
+
+    # As after a reboot that skyplan was not told of.
+    unmount_under(isolated)
+    assert "is not mounted" in workspace.run("ssh", "c", "--", "../.skyplan/hooks/flush", status=1).err
+    again = "sh ~/.skyplan/on-boot/05-buckets; cat ~/ckpt/closed 2>/dev/null; true"
+    eventually(lambda: workspace.sh("c", again) == "b\n")
 
 
 @needs_fuse
