@@ -116,8 +116,9 @@ take_down() {
 # Which way in works: the node's credentials, or none, as for a public bucket.
 find_access() {
     for way in "$1" "$2"; do
-        printf '%s\n' "$way" >"$RCLONE_CONFIG"
-        [ -z "${AZURE_STORAGE_ACCOUNT_KEY:-}" ] || printf 'key = %s\n' "$AZURE_STORAGE_ACCOUNT_KEY" >>"$RCLONE_CONFIG"
+        # rclone reads no account key from the environment, and looks at none while env_auth is on.
+        printf '%s\n' "$way" ${AZURE_STORAGE_ACCOUNT_KEY:+"key = $AZURE_STORAGE_ACCOUNT_KEY" "env_auth = false"} \
+            >"$RCLONE_CONFIG"
         # With markers, a folder that holds nothing yet would be an error.
         { RCLONE_CONFIG_BUCKET_DIRECTORY_MARKERS=false "$base/rclone" lsf --retries 1 --low-level-retries 2 \
             --contimeout 20s "$remote" </dev/null 2>"$folder/said" && : >"$folder/listed"; } | head -n 1 >"$folder/first"

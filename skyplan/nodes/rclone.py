@@ -47,8 +47,11 @@ def _config(bucket: Bucket, *, signed: bool, mounted: bool) -> str:
         "gcs": {"type": "gcs", "anonymous": not signed, "bucket_policy_only": True, "no_check_bucket": True},
         "azure": {"type": "azureblob", "account": bucket.storage_account, "no_check_container": True},
     }
+    endpoint = bucket.endpoint_url
+    if endpoint and bucket.store == "gcs":
+        endpoint = f"{endpoint.rstrip('/')}/storage/v1/"
     # Without markers, a folder that is still empty vanishes when the listing is next read.
-    shared = {"endpoint": bucket.endpoint_url, "env_auth": signed, "directory_markers": mounted}
+    shared = {"endpoint": endpoint, "env_auth": signed, "directory_markers": mounted}
     options = {**by_protocol[bucket.protocol], **shared}  # type: ignore[dict-item]
     return "\n".join(["[bucket]", *(f"{k} = {'true' if v is True else v}" for k, v in options.items() if v)])
 
