@@ -34,6 +34,10 @@ def main():
     if not os.environ.get(_INSIDE):
         for peer in () if args.alone else {peer for name in chosen for peer in SUITES[name][1]}:
             installs.ensure(peer, args.peers)
+        # An installed package has its bytecode, and a checkout may not.
+        subprocess.run(
+            [sys.executable, "-m", "compileall", "-q", "skyplan", "schemas", "state", "providers"], check=True
+        )
         # The peers call home, so everything runs with no route out.
         argv = ["unshare", "--net", sys.executable, "-m", "benchmarks", *sys.argv[1:]]
         os.execvpe(argv[0], argv, os.environ | {_INSIDE: "1"})

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 from pathlib import Path
@@ -13,6 +14,9 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# The SDKs and moto hold millions of objects, which the default setting walks again and again.
+gc.set_threshold(100_000)
 
 KEPT = ("SKYPLAN_TEST_", "SKYPLAN_LIVE")
 AMBIENT = (

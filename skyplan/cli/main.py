@@ -1,5 +1,6 @@
 """The `skyplan` program."""
 
+import gc
 import os
 import sys
 from typing import Annotated
@@ -62,6 +63,8 @@ def run(args: list[str] | None = None) -> int:
 
 
 def main() -> None:
+    # Nearly all that a command makes lives until it ends, so looking for cycles every 700 objects only costs time.
+    gc.set_threshold(200_000)
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")

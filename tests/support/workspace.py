@@ -18,9 +18,7 @@ from skyplan.cli.main import main, run
 
 # Forked from a server that has done the imports, a real skyplan process starts in milliseconds.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(
-    ["tests.support.workspace", "skyplan.api.operations", "skyplan.render.progress", "boto3"]
-)
+PROCESSES.set_forkserver_preload(["tests.support.workspace", "tests.support.warm"])
 
 
 @dataclass
