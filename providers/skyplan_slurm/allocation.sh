@@ -31,7 +31,8 @@ serve() {
     rm -f "$1" && mkfifo "$1" && exec 8<>"$1" || exit
     [ -z "${2:-}" ] || date +%s >"$2" || exit
     while IFS= read -r request <&8; do
-        setsid sh -c "$(cat "$request")" </dev/null >/dev/null 2>&1 8<&- &
+        script=$(cat "$request")
+        setsid sh -c "$script" </dev/null >/dev/null 2>&1 8<&- &
         rm -f "$request"
     done
 }
