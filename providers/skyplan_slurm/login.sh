@@ -42,8 +42,8 @@ cancel() {
     scancel --quiet --user="$me" --name="$1" "$2" || exit
     # Its processes may write until they end.
     tries=0
-    while [ $((tries += 1)) -lt 40 ] && squeue --all --noheader --user="$me" --name="$1" --format=%i | grep -qxF "$2"; do
-        if [ "$tries" -lt 10 ]; then sleep 0.2; else sleep 2; fi
+    while [ $((tries += 1)) -lt 50 ] && squeue --all --noheader --user="$me" --name="$1" --format=%i | grep -qxF "$2"; do
+        if [ "$tries" -lt 20 ]; then sleep 0.3; else sleep 2; fi
     done
 }
 

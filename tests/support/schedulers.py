@@ -66,7 +66,18 @@ GROUPS = {
 KINDS = ("pods", "services", "secrets", "serviceaccounts", "persistentvolumeclaims", *GROUPS)
 
 
-class Kubernetes:
+class Scheduler:
+    provider: dict
+    resources: dict
+
+    def spec(self, workspace, resources=None, settings=None, top=None, **keys):
+        """One cluster, "box", on the provider "here"."""
+        resources = {"infra": "here", **self.resources, **(resources or {})}
+        providers = {"here": self.provider | (settings or {})}
+        workspace.spec({"providers": providers, **(top or {})}, box={"resources": resources, **keys})
+
+
+class Kubernetes(Scheduler):
     """A namespace of its own."""
 
     def __init__(self, folder):
@@ -80,7 +91,8 @@ class Kubernetes:
         self._undo = []
         self.namespace = self.new_namespace()
         self.provider = {"type": "kubernetes", "kubeconfig": str(folder / "kubeconfig"), "namespace": self.namespace}
-        self.resources = {"image_id": f"docker:{IMAGE}", "cpus": 0.05, "memory": 0.1}
+        self.provider["image"] = IMAGE
+        self.resources = {"cpus": 0.05, "memory": 0.1}
         self.bench = Bench(self.provider, self.leftovers, self.resources)
 
     def call(self, method, path, body=None, namespace=None, **query):
@@ -124,6 +136,28 @@ class Kubernetes:
         node = {"metadata": {"generateName": "idle-", "labels": labels}, "spec": {"unschedulable": True}}
         self.make_shared("/api/v1/nodes", node | {"status": {"capacity": has, "allocatable": has}})
 
+    def write_kubeconfig(self, path, user=None, **namespaces):
+        """A context for each keyword, of which the first is current."""
+        contexts = [
+            {"name": name, "context": {"cluster": "testbed", "user": "admin", "namespace": namespace}}
+            for name, namespace in namespaces.items()
+        ]
+        changes = {"contexts": contexts, "current-context": contexts[0]["name"]}
+        changes |= {"users": [{"name": "admin", "user": user}]} if user else {}
+        path.write_text(yaml.safe_dump(self.kubeconfig | changes))
+        return {"kubeconfig": str(path), "namespace": None}
+
+    def token_with(self, rules):
+        """Of an account that has these rights in the namespace, and none outside it."""
+        named = {"metadata": {"name": "tenant"}}
+        self.call("POST", "serviceaccounts", named)
+        self.call("POST", "roles", named | {"rules": rules})
+        subject = {"kind": "ServiceAccount", "name": "tenant", "namespace": self.namespace}
+        self.call(
+            "POST", "rolebindings", named | {"roleRef": {"kind": "Role", "name": "tenant"}, "subjects": [subject]}
+        )
+        return self.call("POST", "serviceaccounts/tenant/token", {"spec": {}})["status"]["token"]
+
     def leftovers(self, namespace=None):
         return [
             f"{kind}/{item['metadata']['name']}"
@@ -143,7 +177,7 @@ class Kubernetes:
         self._http.close()
 
 
-class Slurm:
+class Slurm(Scheduler):
     def __init__(self, folder):
         self.folder = folder
         self.root = folder / "home" / f"root {uuid.uuid4().hex[:8]}"
