@@ -74,9 +74,9 @@ def program(api: Api, cluster: Cluster) -> str:
         "SERVICE": api.path("services", cluster.resource_name),
         "NODES": [api.path(kind, node.id) for node in nodes for kind in kinds],
     }
-    return shell_file(__file__, "on_node/head.py") + "".join(f"\n{name} = {value!r}" for name, value in facts.items())
+    return shell_file(__file__, "node_head.py") + "".join(f"\n{name} = {value!r}" for name, value in facts.items())
 
 
 def launch_command(api: Api, pod: str, container: str) -> list[str]:
     call = f"ACCESS = {ACCESS_FOLDER!r}\nsys.exit(execute(sys.argv[1], sys.argv[2], sys.argv[3:]))"
-    return ["python3", "-c", f"{shell_file(__file__, 'on_node/head.py')}\n{call}", api.path("pods", pod), container]
+    return ["python3", "-c", f"{shell_file(__file__, 'node_head.py')}\n{call}", api.path("pods", pod), container]

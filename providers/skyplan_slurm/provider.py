@@ -246,7 +246,7 @@ class SlurmProvider(Provider[SlurmConfig], LiveOffers, Retags, KeepsNotes, Stops
         self._login.ask("write a note", "note", self._folder(cluster), *words)
 
     def self_stop_program(self, cluster: Cluster) -> str:
-        return f"{shell_file(__file__, 'on_node/rest.py')}\nFOLDER = {cluster.nodes[0].data['folder']!r}\n"
+        return f"{shell_file(__file__, 'node_rest.py')}\nFOLDER = {cluster.nodes[0].data['folder']!r}\n"
 
     def launch_command(self, cluster: Cluster, node: Node) -> list[str]:
         verb = "run-outside" if node.data["launch"].get("image") else "run"

@@ -74,7 +74,7 @@ class StepTransport(Transport):
 
         def relay() -> None:
             try:
-                args = [shell_file(__file__, "on_node/relay.py"), str(port)]
+                args = [shell_file(__file__, "node_relay.py"), str(port)]
                 result = self.script('exec python3 -I -c "$@"', args, iter(lambda: theirs.recv(CHUNK), b""), take)
                 result.check(f"connect to port {port} of node {self._node.rank}")
             except (ProviderError, OSError) as error:
