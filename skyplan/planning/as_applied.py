@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable
 
 from skyplan_schemas.machines import Disk, Power, Traits
 from skyplan_schemas.plan import Change, Plan
-from skyplan_schemas.records import ClusterRecord, NodeRecord, Recorded, VolumeRecord
+from skyplan_schemas.records import ClusterRecord, JobRecord, NodeRecord, Recorded, VolumeRecord
 from skyplan_schemas.request import ClusterRequest
 
 from .features import steps_for
 from .inputs import Content
+from .jobs import job_inputs, job_setting
 from .references import addresses
-from .steps import Needs
+from .steps import Needs, digest_of
 
 
 def _machines(change: Change) -> ClusterRecord:
@@ -49,6 +50,14 @@ def _volume(change: Change, clusters: Iterable[ClusterRecord]) -> VolumeRecord:
     )
 
 
+def _job(needs: Needs) -> JobRecord:
+    """Nothing says that it has ended, so it counts as running."""
+    inputs = job_inputs(needs)
+    return JobRecord(
+        digest=digest_of(inputs), task_id="", status="running", job_id=1, inputs=inputs | job_setting(needs)
+    )
+
+
 def _set_up(record: ClusterRecord, needs: Needs) -> ClusterRecord:
     steps = [step for step in steps_for(needs) if step.digest]
     return record.but(
@@ -57,6 +66,7 @@ def _set_up(record: ClusterRecord, needs: Needs) -> ClusterRecord:
             for node in record.nodes
         ],
         step_inputs={step.name: dict(step.inputs) for step in steps},
+        job=_job(needs) if needs.request.run else None,
         secret_hashes={name: hashed for name, hashed in needs.content.secrets.items() if hashed},
     )
 
