@@ -76,3 +76,6 @@ def main() -> None:
         sys.exit(
             f"Error: unexpected {type(error).__name__}.\nThis is a bug. Set SKYPLAN_DEBUG=1 to see where it arose."
         )
+    finally:
+        # Spares the last collection, at exit.
+        gc.freeze()
