@@ -117,6 +117,8 @@ class MachineKeys(SpecModel):
     """vCPUs for each node: `4` exactly, or `4+` at least."""
     memory: Memory | None = None
     """Memory for each node in GB: `32` exactly, `32+` at least, or `4x` for each vCPU."""
+    arch: Annotated[Literal["x86_64", "arm64"], BeforeValidator(lowered)] | None = None
+    """The kind of processor. The default is whichever is cheapest."""
     use_spot: bool = False
     """Use spot machines, which cost less and may be taken away."""
     max_hourly_cost: float | None = Field(default=None, ge=0)

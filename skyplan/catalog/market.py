@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 from skyplan.planning.cost import disk_price
@@ -18,6 +19,7 @@ from skyplan_schemas.machines import Offer, Traits
 from skyplan_schemas.plan import Notice
 from skyplan_schemas.quantities import Accelerators
 from skyplan_schemas.request import Desired, ProviderEntry, ResourceRequest
+from skyplan_schemas.spec import KNOWN_PROVIDERS
 
 from .nearest import nothing_fits
 from .search import Search, by_price
@@ -43,6 +45,7 @@ class Market:
         self._offline = offline
         self._catalog = Catalog(refresh=not offline)
         self._answers: dict[str, Sequence[Offer] | SkyplanError] = {}
+        self._traits: dict[str, Traits] = {}
         self._notices: dict[str, Notice] = {}
 
     @property
@@ -53,12 +56,19 @@ class Market:
         self._notices[message] = Notice(code=code, message=message)
 
     def traits(self, name: str) -> Traits:
+        if name not in self._traits:
+            kind = self._providers.entry(name).type
+            own = self._stand_in(kind) if self._offline and kind not in installed() else self._providers.traits(name)
+            # As in SkyPilot, a task may carry settings for each provider that it could land on.
+            foreign = {f"config.{other}": f"it is for {other}" for other in KNOWN_PROVIDERS - {kind}}
+            foreign = {key: reason for key, reason in foreign.items() if key not in own.honours}
+            self._traits[name] = replace(own, honours=own.honours.union(foreign), ignores={**foreign, **own.ignores})
+        return self._traits[name]
+
+    def _stand_in(self, kind: str) -> Traits:
         """Offline, a provider with no plugin can still be priced, as nothing will be asked of it."""
-        kind = self._providers.entry(name).type
-        if self._offline and kind not in installed():
-            self._say("not-built", f'the provider "{kind}" is not built yet: it can be priced, and not applied')
-            return Traits(honours=PROVIDER_KEYS, capabilities=frozenset({"stop", "self_stop"}), catalog=kind)
-        return self._providers.traits(name)
+        self._say("not-built", f'the provider "{kind}" is not built yet: it can be priced, and not applied')
+        return Traits(honours=PROVIDER_KEYS, capabilities=frozenset({"stop", "self_stop"}), catalog=kind)
 
     def offers(self, wanted: ResourceRequest) -> Sequence[Offer]:
         key = wanted.model_dump_json(exclude={"ports", "labels", "autostop", "job_recovery", "preference"})
@@ -135,6 +145,8 @@ class Market:
     ) -> list[Offer]:
         traits, regions = self.traits(name), self._regions_of(name)
         if "offers" in traits.capabilities and not (self._offline and traits.catalog):
+            if wanted.arch:
+                raise SkyplanError(f'"resources.arch" is not supported on {name}', "It needs a price catalog.")
             return self._live(name, wanted, traits)
         if wanted.region and regions and wanted.region.lower() not in map(str.lower, regions):
             raise SkyplanError(f"{wanted.region} is not among the `regions` of {name}", "Add it there.")
@@ -176,8 +188,10 @@ class Market:
         lacking = f"there are no prices for {name}: {cause.message}"
         if not wanted.instance_type:
             raise SkyplanError(lacking, f"{cause.hint} Or give `instance_type`, which needs no prices.".lstrip())
-        if wanted.max_hourly_cost is not None:
-            raise SkyplanError(f"max_hourly_cost cannot be checked, as {lacking}", cause.hint)
+        if wanted.max_hourly_cost is not None or wanted.arch:
+            raise SkyplanError(
+                f"{'arch' if wanted.arch else 'max_hourly_cost'} cannot be checked, as {lacking}", cause.hint
+            )
         if not alone:
             raise SkyplanError(lacking, f"Say with `infra` whose type {wanted.instance_type} is.")
         regions = [wanted.region] if wanted.region else self._regions_of(name)

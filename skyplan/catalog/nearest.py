@@ -24,6 +24,7 @@ _CONSTRAINTS = (
     "use_spot",
     "network_tier",
     "local_disk",
+    "arch",
     "memory",
     "cpus",
     "accelerators",

@@ -23,6 +23,8 @@ def _equipped(machine: dict[str, Any], wanted: ResourceRequest, *, lists_disks: 
     data = machine["data"]
     if data.get("gpus") == "attached" and not wanted.accelerators:
         return False
+    if wanted.arch not in (None, data["arch"]):
+        return False
     if wanted.network_tier == "best" and data.get("fast_interfaces") == 0:
         return False
     if wanted.local_disk and lists_disks:

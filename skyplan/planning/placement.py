@@ -65,13 +65,18 @@ def _shortened(offers: list[Offer]) -> list[Offer]:
     return kept
 
 
+def _refusal(causes: list[SkyplanError]) -> RefusedError:
+    reasons = list(dict.fromkeys(cause.message for cause in causes)) or ["nothing on offer fits"]
+    listed = "no alternative can be used:" + "".join(f"\n  - {reason}" for reason in reasons[:10])
+    return RefusedError(listed if reasons[1:] else reasons[0], causes[0].hint if causes else "")
+
+
 def candidates_for(request: ClusterRequest, world: World) -> list[Offer]:
     """In the order in which apply tries them. At one price that is zone by zone, then region, then provider."""
     causes: list[SkyplanError] = []
     found = [offer for choice in range(len(request.resources)) for offer in _usable(request, choice, world, causes)]
     if not found:
-        messages = "; ".join(dict.fromkeys(cause.message for cause in causes)) or "nothing on offer fits"
-        raise RefusedError(messages, causes[0].hint if causes else "")
+        raise _refusal(causes)
     if (patterns := world.desired.policy.allowed_infra) is not None:
         found = [o for o in found if infra_allows(patterns, o.provider, o.region, o.zone, partly=True)] or found
 
@@ -90,8 +95,8 @@ def _surprise(wanted: ResourceRequest, offer: Offer) -> str:
     if not (wanted.cpus or wanted.memory or wanted.accelerators):
         size = f" ({offer.cpus:g} vCPUs, {offer.memory:.3g} GB)" if offer.cpus and offer.memory else ""
         return f"no size was asked for, so this is the cheapest machine{size}: set `cpus` or `memory` for more"
-    arm = offer.data.get("arch") == "arm64"
-    return f"{offer.instance_type} is the cheapest fit, and has an Arm processor: set `instance_type` for x86" * arm
+    arm = offer.data.get("arch") == "arm64" and not wanted.arch
+    return f"{offer.instance_type} is the cheapest fit, and has an Arm processor: `arch: x86_64` avoids those" * arm
 
 
 @dataclass
@@ -111,6 +116,8 @@ def _shapes(record: ClusterRecord) -> list[Shape]:
 
 def _still_fits(wanted: ResourceRequest, record: ClusterRecord, traits: Traits) -> bool:
     price = record.placement.price
+    if wanted.arch not in (None, record.placement.data.get("arch")):
+        return False
     if wanted.max_hourly_cost is not None and (price is None or price > wanted.max_hourly_cost):
         return False
     return not any(shape_misfits(wanted, shape, at_least=not traits.own_machines) for shape in _shapes(record))
@@ -166,7 +173,7 @@ def _misplaced(key: str, wanted: ResourceRequest, record: ClusterRecord, world: 
 
 def _fit(request: ClusterRequest, choice: int, record: ClusterRecord, world: World) -> Fit:
     wanted, traits = request.resources[choice], world.traits(record.placement.provider)
-    fit = Fit(record.placement.but(choice=choice))
+    fit = Fit(record.placement.but(choice=choice, note=""))
     reshaped = set()
     for key in changed_fields(fields_of(record.request, record.placement.choice), fields_of(request, choice)):
         effect = Effect.RECORD if key in traits.ignores else effect_of(key, traits.effects)

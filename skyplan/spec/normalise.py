@@ -14,7 +14,6 @@ from skyplan_schemas.errors import Problem, SkyplanError
 from skyplan_schemas.mounts import BucketMount, GitWorkdir, is_local_source
 from skyplan_schemas.request import ClusterRequest, ResourceRequest
 from skyplan_schemas.resources import Choice, MachineKeys
-from skyplan_schemas.spec import KNOWN_PROVIDERS
 
 from .credentials import is_credential
 from .envs import Envs
@@ -47,30 +46,17 @@ class Normaliser:
             if not is_off(getattr(cluster, key)):
                 self._refuse(f'skyplan cannot honour "{key}"', f"{about.description} `{key}: null` drops it.", key)
         keys = {key: getattr(cluster, key) for key in ClusterKeys.model_fields}
-        choices = self._choices()
-        keys |= self._config(choices) | {
+        keys |= {
             "workdir": self._workdir(),
             "file_mounts": {self._destination(to): self._mount(source) for to, source in cluster.file_mounts.items()},
             "volumes": {self._destination(to): volume for to, volume in cluster.volumes.items()},
             "run": cluster.run or None,
             "ssh": self._ssh(project_ssh),
-            "resources": choices,
+            "resources": self._choices(),
             "envs": envs.values,
             "secrets": sorted(envs.secrets),
         }
         return ClusterRequest.model_construct(**(keys | given))
-
-    def _config(self, choices: list[ResourceRequest]) -> dict[str, Any]:
-        """As in SkyPilot, settings for a provider say nothing about a cluster that cannot run there."""
-        config = dict(self.cluster.config)
-        if all(choice.provider for choice in choices):
-            kinds = {self.providers.entries[str(choice.provider)].type for choice in choices}
-            config = {key: block for key, block in config.items() if key in kinds or key not in KNOWN_PROVIDERS}
-        if isinstance(gpus := config.get("nvidia_gpus"), dict) and gpus.keys() == {"disable_ecc"}:
-            asked = not is_off(config.pop("nvidia_gpus")["disable_ecc"])
-            own = "disable_ecc" in self.cluster.model_fields_set
-            return {"config": config, "disable_ecc": self.cluster.disable_ecc if own else asked}
-        return {"config": config}
 
     def _check_envs(self, envs: Envs) -> None:
         for name in envs.missing:

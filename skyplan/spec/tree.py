@@ -10,7 +10,7 @@ import yaml
 from skyplan_schemas.base import Bare
 from skyplan_schemas.errors import Place, Problem, ProblemsError
 
-from .credentials import hide_credential
+from .credentials import hide_credential, lines_under_secrets
 
 MAX_DEPTH = 64
 MAX_VALUES = 2_000_000
@@ -30,6 +30,10 @@ class Source:
     def lines(self) -> list[str]:
         return self.text.split("\n")
 
+    @cached_property
+    def under_secrets(self) -> set[int]:
+        return lines_under_secrets(self.lines) if "secrets" in self.text else set()
+
 
 class Mark(NamedTuple):
     source: Source
@@ -39,7 +43,7 @@ class Mark(NamedTuple):
     @property
     def place(self) -> Place:
         text = self.source.lines[self.line] if self.line < len(self.source.lines) else ""
-        shown = hide_credential(text.rstrip())
+        shown = hide_credential(text.rstrip(), secret=self.line in self.source.under_secrets)
         return Place(self.source.name, self.line + 1, self.column + 1, shown[:160] + "..." * (len(shown) > 160))
 
 

@@ -16,6 +16,7 @@ def where(offer):
     [
         ({}, "t3.micro", "us-east-1", 0.01),
         ({"cpus": "3+"}, "m6g.xlarge", "us-east-1", 0.15),
+        ({"cpus": "3+", "arch": "X86_64"}, "m6i.xlarge", "us-east-1", 0.2),
         ({"cpus": 8}, "m6i.2xlarge", "us-east-1", 0.4),
         ({"memory": "8 GB"}, "t3.large", "us-east-1", 0.08),
         ({"memory": "8192MB+"}, "t3.large", "us-east-1", 0.08),
@@ -147,6 +148,10 @@ def test_a_change_of_type_keeps_the_architecture(workspace, cloud, prices):
     workspace.spec(box={"resources": {"infra": "aws", "image_id": IMAGE, "cpus": 4}})
     (change,) = workspace.plan()["changes"]
     assert (change["action"], change["placement"]["instance_type"]) == ("update", "m6i.xlarge")
+    workspace.spec(box={"resources": MACHINE | {"arch": "x86_64"}})
+    assert workspace.plan()["changes"][0]["nodes"] == []
+    workspace.spec(box={"resources": {"infra": "aws", "arch": "arm64"}})
+    assert workspace.plan("--offline")["changes"][0]["action"] == "replace"
 
 
 def test_zone_ids_become_the_names_of_the_account(workspace, cloud, prices):

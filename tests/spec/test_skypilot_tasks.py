@@ -19,7 +19,7 @@ def test_bookkeeping_keys_and_aliases_are_accepted(load):
         name: t
         _metadata: {git_commit: abc}
         api_server_access: No
-        experimental: {config_overrides: {nvidia_gpus: {disable_ecc: Yes}}}
+        experimental: {config_overrides: {nvidia_gpus: {disable_ecc: true}}}
         file_mounts:
           /b: {name: b, _is_sky_managed: true, _force_delete: false}
         resources:
@@ -30,7 +30,7 @@ def test_bookkeeping_keys_and_aliases_are_accepted(load):
     )
     request = desired.clusters["t"]
     (machine,) = request.resources
-    assert (desired.refusals, request.disable_ecc, request.config) == ({}, True, {})
+    assert (desired.refusals, request.config) == ({}, {"nvidia_gpus": {"disable_ecc": True}})
     assert (machine.accelerators, machine.image_id, machine.container) == (
         "L4:1",
         {"us-east-1": "ami-1"},
@@ -92,10 +92,13 @@ def test_variables_are_filled_in_where_skypilot_does(workspace, load):
     assert (request.envs["EXTRA"], request.secrets) == ("1", ["WANDB_API_KEY"])
 
 
-def test_config_is_kept_for_the_provider_that_it_is_about(box):
-    config = "config: {kubernetes: {provision_timeout: 60}, gcp: {vpc_name: ml}}"
-    assert box(f"{{resources: {{infra: k8s}}, {config}}}").config == {"kubernetes": {"provision_timeout": 60}}
-    assert list(box(f"{{{config}}}").config) == ["kubernetes", "gcp"]
+def test_config_for_another_provider_gives_a_warning(workspace):
+    workspace.write(LOCAL + "config: {kubernetes: {provision_timeout: 60}}")
+    (warning,) = workspace.plan()["warnings"]
+    assert warning["message"] == '"config.kubernetes" has no effect on local: it is for kubernetes'
+    workspace.apply()
+    workspace.write(LOCAL)
+    assert [change["nodes"] for change in workspace.plan()["changes"]] == [[]]
 
 
 @pytest.mark.parametrize(

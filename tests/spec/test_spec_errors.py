@@ -135,9 +135,18 @@ def test_a_misspelt_var_is_an_error(problems):
     assert problem.hint == 'Did you mean "stage"?'
 
 
-def test_an_error_does_not_quote_a_credential(problems):
-    found = problems("project: p\nclusters:\n  box: {num_nodes: x, envs: {HF_TOKEN: hunter2}}\n")
-    assert "num_nodes" in str(found[0]) and "hunter2" not in str(found[0])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "{num_nodes: x, envs: {HF_TOKEN: hunter2}}",
+        "{num_nodes: x, secrets: {DSN: hunter2}}",
+        "\n    secrets:\n      DSN: a\n      DSN: hunter2",
+        "\n    secrets:\n      DSN: hunter2: b",
+    ],
+)
+def test_an_error_does_not_quote_a_secret(problems, body):
+    (problem,) = problems(f"project: p\nclusters:\n  box: {body}\n")
+    assert "***" in problem.place.text and "hunter2" not in str(problem)
 
 
 KEYS = st.sampled_from(sorted({*Spec.model_fields, *Cluster.model_fields, *Resources.model_fields, "_metadata", "a"}))
