@@ -36,14 +36,14 @@ class Bare(str):
 
 
 def typed(value: Any) -> Any:
-    """Give bare scalars the types of YAML's core schema, for blocks that are passed on to another system."""
+    """Give bare scalars the types that SkyPilot and kubectl would, for blocks that are passed on to another system."""
     if isinstance(value, dict):
         return {str(key): typed(item) for key, item in value.items()}
     if isinstance(value, list):
         return [typed(item) for item in value]
     if isinstance(value, Bare):
-        if value.lower() in ("true", "false"):
-            return value.lower() == "true"
+        if value.lower() in ("true", "false", "yes", "no"):
+            return value.lower() in ("true", "yes")
         if re.fullmatch(r"-?(0|[1-9][0-9]{0,18})", value):
             return int(value)
         if re.fullmatch(r"-?[0-9]{1,18}\.[0-9]{1,18}", value):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from skyplan.provider.registry import installed, provider_class
-from skyplan_schemas.base import typed
+from skyplan_schemas.base import listed, typed
 from skyplan_schemas.cluster import SshAccess
 from skyplan_schemas.errors import Problem, did_you_mean
 from skyplan_schemas.request import ProviderEntry
@@ -56,7 +56,8 @@ class ProviderNames:
         if (kind := _kind(str(written))) is None:
             self._unknown(str(written), written, "providers", f"Give it a `type`: {', '.join(sorted(installed()))}.")
             return
-        config = typed(body)
+        # A region may be called NO.
+        config = typed(body) | ({"regions": [*map(str, listed(body["regions"]))]} if "regions" in body else {})
         if kind in installed():
             checked = check(provider_class(kind).config_model, body, f"providers.{name}", self._problems)
             config = checked.model_dump(mode="json", exclude_defaults=True, exclude={"type"}) if checked else {}

@@ -203,8 +203,10 @@ def _syntax_problem(error: yaml.YAMLError, source: Source) -> Problem:
     if re.match(r" *\t", place.text):
         return Problem("a tab is used to indent", "YAML indents with spaces only. Replace the tab.", place)
     hint = "Check the indentation, quotes and brackets here and just above."
-    if any(space in line for line in source.lines[max(0, place.line - 2) : place.line] for space in _ODD_SPACES):
-        hint = "There is a no-break space here or just above, as in text from a web page. Replace it with a plain one."
+    above = "\n".join(source.lines[: place.line])
+    if odd := re.search(f"(?m)^ *(?:[\\w.-]+:|-)?[{''.join(_ODD_SPACES)}]", above):
+        line = above.count("\n", 0, odd.start()) + 1
+        hint = f"Line {line} has a no-break space, as in text from a web page. Replace it with a plain one."
     elif place.text.startswith("```"):
         hint = "Remove the ``` lines of the Markdown that this was copied from."
     elif "${{" in place.text:

@@ -69,7 +69,7 @@ def test_empty_keys_mean_nothing(box):
     [
         (b"project: p\nclusters:\n\ta: {}\n", "a tab is used to indent"),
         ("project: p\nclusters:\n\xa0\xa0a: {}\n".encode(), "no-break space"),
-        ("project:\xa0p\nclusters: {}\n".encode(), "no-break space"),
+        ("project:\xa0p\n\n\nclusters: {}\n".encode(), "Line 1 has a no-break space"),
         (b"```yaml\nproject: p\n```\n", "Markdown"),
         ("project: p\nclusters: {a: {run: café}}\n".encode("cp1252"), "not UTF-8 text, at line 2"),
         (b"project: p\x07\n", "control character"),

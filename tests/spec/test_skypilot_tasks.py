@@ -19,7 +19,7 @@ def test_bookkeeping_keys_and_aliases_are_accepted(load):
         name: t
         _metadata: {git_commit: abc}
         api_server_access: No
-        experimental: {config_overrides: {nvidia_gpus: {disable_ecc: true}}}
+        experimental: {config_overrides: {nvidia_gpus: {disable_ecc: Yes}}}
         file_mounts:
           /b: {name: b, _is_sky_managed: true, _force_delete: false}
         resources:
