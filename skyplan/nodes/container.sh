@@ -82,11 +82,14 @@ if [ -z "$image" ]; then
     remove_old && mark @container ""
     exit
 fi
-if [ -f "$state/control" ] && [ "$(cat "$state/digest" 2>/dev/null)" = "$digest" ] && sh "$state/control" start 2>/dev/null; then
-    mark @container "$marker" "$(boot_id)"
+same=
+[ ! -f "$state/control" ] || [ "$(cat "$state/digest" 2>/dev/null)" != "$digest" ] || same=yes
+find_engine
+# One that exists and will not start is an error, since replacing it would lose what is in it.
+if [ -n "$same" ] && engine container inspect "$name" >/dev/null 2>&1; then
+    sh "$state/control" start && mark @container "$marker" "$(boot_id)"
     exit
 fi
-find_engine
 # The old container goes only once the new image is here, and is known to have a shell.
 engine image inspect "$image" >/dev/null 2>&1 || pull || exit
 # shellcheck disable=SC2016 # for the container's shell
@@ -99,6 +102,8 @@ ids=$(engine run --rm --network none --entrypoint sh "$image" -c 'echo "$(id -u)
 done
 mark @container "" && remove_old || exit
 engine rm -f "$name" >/dev/null 2>&1
+# File sync must learn that what it had put outside the home is gone.
+[ -z "$same" ] || [ ! -f "$runtime/files.jsonl" ] || printf '\n%s\n' '{"places": "{}"}' >>"$runtime/files.jsonl"
 
 # Options are put in front, so that the user's come last and win.
 # The home is shared with the host, so the container's user must be one who can write there.
@@ -140,6 +145,7 @@ done
 mkdir -p "$state" && chmod 755 "$state" || exit
 printf '%s\n' "$launch_text" >"$state/launch" && chmod 644 "$state/launch" && {
     printf 'runtime=%s home=%s account=%s\n' "$(quoted "$runtime")" "$(quoted "$HOME")" "$(quoted "$account")"
+    printf 'image_id=%s\n' "$(engine image inspect -f '{{.Id}}' "$image")"
     printf 'program=%s sudo=%s name=%s owner=%s\n%s\n' "$(quoted "$(command -v "$program")")" "$sudo" "$name" "$owner" "$control_text"
 } >"$state/control.new" && mv -f "$state/control.new" "$state/control" || exit
 # From here on, a crash leaves nothing that terminate would not remove.

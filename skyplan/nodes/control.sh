@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2154 # container.sh puts runtime, home, account, program, sudo, name and owner first
+# shellcheck shell=sh disable=SC2154 # container.sh puts runtime, home, account, program, sudo, name, owner and image_id first
 # The way into a node's container, kept on its host: control VERB ARGUMENTS...
 verb=$1
 shift
@@ -23,10 +23,12 @@ running() {
 give_back() {
     if [ -n "$owner" ]; then
         find "$home" "$runtime" -xdev ! -user 0 -exec chown -h 0:0 {} +
-    elif [ "$(id -u)" != 0 ] && { running || start; }; then
+    elif [ "$(id -u)" != 0 ]; then
+        # A new container does it, since somebody may have removed the node's own.
         # shellcheck disable=SC2016 # for the container's shell
-        engine exec -u 0 "$name" sh -c 'set -- "$@" $(ls -nd "$1/container/control" | cut -d " " -f 3,4)
-            find "$1" "$2" -xdev ! -user "$3" -exec chown -h "$3:$4" {} +' sh "$runtime" "$home"
+        engine run --rm -u 0 --network none --security-opt label=disable -v "$home:$home" -v "$runtime:$runtime" \
+            --entrypoint sh "$image_id" -c 'set -- "$@" $(ls -nd "$1/container/control")
+            find "$1" "$2" -xdev ! -user "$5" -exec chown -h "$5:$6" {} +' sh "$runtime" "$home"
     fi </dev/null 2>/dev/null
 }
 
@@ -53,9 +55,9 @@ lend)
     ;;
 stop) engine stop -t 5 "$name" >/dev/null ;;
 remove)
-    give_back
     engine stop -t 5 "$name" >/dev/null 2>&1
-    engine rm -f "$name" >/dev/null || ! engine inspect "$name" >/dev/null 2>&1 || exit
+    give_back
+    engine rm -f "$name" >/dev/null || { engine ps -q >/dev/null && ! engine inspect "$name" >/dev/null 2>&1; } || exit
     rm -rf "$state"
     ;;
 esac

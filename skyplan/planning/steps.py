@@ -18,6 +18,7 @@ from .inputs import Content
 OWN = "@"
 EVERY_BOOT = "every boot"
 REPOSITORY = "the repository"
+THE_CONTAINER = "the container"
 Addresses = Mapping[str, str | None]
 
 
@@ -99,7 +100,7 @@ def plan_steps(
     redone: set[int] = set()
     for step in steps:
         # Only the node can tell that a branch has moved, or that its container is gone.
-        checks = REPOSITORY in step.inputs or (step.name == f"{OWN}container" and bool(step.inputs))
+        checks = REPOSITORY in step.inputs or THE_CONTAINER in step.inputs
         force = not forced.isdisjoint({"", step.name}) if step.stage else checks and "" in forced
         why: dict[str, list[int]] = {}
         for rank, done in markers.items():

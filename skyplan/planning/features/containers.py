@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from skyplan_schemas.mounts import is_local_source
 from skyplan_schemas.request import ClusterRequest
 
-from ..steps import EVERY_BOOT, OWN, Needs, Step, digest_of
+from ..steps import EVERY_BOOT, OWN, THE_CONTAINER, Needs, Step, digest_of
 
 STEP = f"{OWN}container"
 _IMAGE = re.compile(r"[A-Za-z0-9\[][A-Za-z0-9._:/@\[\]+-]*")
@@ -69,7 +69,7 @@ def container_of(needs: Needs) -> Container | None:
 def inputs(needs: Needs) -> dict[str, str]:
     """For what is lost with the container."""
     container = container_of(needs)
-    return {"the container": container.digest} if container else {}
+    return {THE_CONTAINER: container.digest} if container else {}
 
 
 def steps(needs: Needs) -> list[Step]:
