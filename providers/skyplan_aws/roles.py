@@ -163,8 +163,8 @@ def remove_role(session: Session, cluster: Cluster) -> None:
         for item in _associations(session, cluster, [node.id]) if node.data.get("profile") == name else ():
             session.ec2(cluster.offer.region).disassociate_iam_instance_profile(AssociationId=item["AssociationId"])
     with translated("NoSuchEntity"):
-        iam.remove_role_from_instance_profile(InstanceProfileName=name, RoleName=name)
-    with translated("NoSuchEntity"):
+        if iam.get_instance_profile(InstanceProfileName=name)["InstanceProfile"]["Roles"]:
+            iam.remove_role_from_instance_profile(InstanceProfileName=name, RoleName=name)
         iam.delete_instance_profile(InstanceProfileName=name)
     with translated("NoSuchEntity"):
         iam.delete_role_policy(RoleName=name, PolicyName=_POLICY)

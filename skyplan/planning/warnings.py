@@ -6,6 +6,7 @@ from skyplan_schemas.machines import Effect
 from skyplan_schemas.plan import Action, Change, Notice
 
 from .inputs import World
+from .jobs import reliance_on_reconcile
 from .support import ignored_keys
 
 
@@ -13,6 +14,7 @@ def warnings_for(change: Change, world: World) -> Iterator[Notice]:
     request, offer = change.work.request, change.placement
     if request is None or offer is None or not (change.diff or change.action in (Action.CREATE, Action.REPLACE)):
         return
+    yield from reliance_on_reconcile(change.name, request, offer)
     traits = world.traits(offer.provider)
     for message in ignored_keys(request, offer, traits):
         yield Notice(code="no-effect", name=change.name, message=message)
