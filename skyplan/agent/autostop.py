@@ -23,6 +23,8 @@ _OVERTIME_SECONDS = 300
 # A node that was away for longer than this was stopped, and not just rebooted.
 _REBOOT_SECONDS = 600
 _NOTE_ATTEMPTS = 8
+# Whoever follows a job gets its last lines and its exit code.
+_LEAST_IDLE_SECONDS = 2
 
 
 def settings() -> dict[str, Any]:
@@ -76,7 +78,7 @@ class Clock:
         return time.time() - max(self._busy_at, self._table.fact("busy_at") or 0)
 
     def _is_idle_enough(self, wanted: dict[str, Any]) -> bool:
-        limit, wait_for = wanted["idle_seconds"], wanted["wait_for"]
+        limit, wait_for = max(wanted["idle_seconds"], _LEAST_IDLE_SECONDS), wanted["wait_for"]
         busy = is_held() or (wait_for != "none" and (bool(self._table.active()) or has_stage()))
         # Reading every process costs more than the rest.
         if (
@@ -190,10 +192,12 @@ def rest() -> None:
     if not resting.get("wound_down"):
         log(f"{resting['why']}: going to rest")
         _keep_trying("wind down", lambda: _wind_down(table, wanted, resting["why"]), 1)
-        table.note("resting", {**resting, "wound_down": True})
-    if wanted.get("by_reconcile"):
-        return
-    program, note = _program(wanted), job_note(table.last_run())
-    notes = {"parked": resting["why"], **({"job": note} if note else {})}
-    _keep_trying("note that the cluster is parked", lambda: program["write_notes"](notes), _NOTE_ATTEMPTS)
-    _keep_trying("put the cluster to rest", lambda: program["rest"](resting["down"]), 1)
+    resting = {**resting, "wound_down": True, "stalled": False}
+    table.note("resting", resting)
+    if wanted.get("program"):
+        program, note = _program(wanted), job_note(table.last_run())
+        notes = {"parked": resting["why"], **({"job": note} if note else {})}
+        _keep_trying("note that the cluster is parked", lambda: program["write_notes"](notes), _NOTE_ATTEMPTS)
+        if _keep_trying("put the cluster to rest", lambda: program["rest"](resting["down"]), 1):
+            return
+    table.note("resting", {**resting, "stalled": True})

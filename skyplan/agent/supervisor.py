@@ -78,6 +78,7 @@ class Supervisor:
             "PYTHONUNBUFFERED": "1",
             **job["envs"],
             "SKYPILOT_NODE_RANK": str(peer.rank),
+            "SKYPILOT_SETUP_NODE_RANK": str(peer.node["rank"]),
             "SKYPILOT_NODE_IPS": "\n".join(other.node["ip"] for other in self.peers),
             "SKYPILOT_NUM_NODES": str(len(self.peers)),
             "SKYPILOT_NUM_GPUS_PER_NODE": str(job["gpus"]),

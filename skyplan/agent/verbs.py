@@ -103,15 +103,18 @@ class Verbs:
                 self._table.ask_to_end(job, status, reason)
         return self._wait_for(numbers)
 
-    def hold(self, seconds: float, stopping: bool = False) -> Reply:
+    def hold(self, seconds: float, stopping: bool | None = None) -> Reply:
         """Keep autostop off. It is a lease, so that a client that dies does not keep the machines up."""
-        with self._table.changing():
-            if not (self._table.fact("resting") and autostop.settings().get("by_reconcile")):
-                self._refuse_if_resting()
+        table = self._table
+        with table.changing():
+            # A rest that has failed, or that waits for `reconcile`, must not lock apply out.
+            if (table.fact("resting") or {}).get("stalled") and not is_locked("rest"):
+                table.note("resting", None)
+            self._refuse_if_resting()
             put(autostop.HOLD, str(time.time() + seconds))
-            self._table.note("busy_at", time.time())
-            if stopping or not seconds:
-                self._table.note("stopping", stopping)
+            table.note("busy_at", time.time())
+            if stopping is not None:
+                table.note("stopping", stopping)
         return self.status()
 
     def configure(self, settings: dict[str, Any]) -> Reply:

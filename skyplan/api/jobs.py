@@ -33,6 +33,7 @@ from skyplan_state.store import new_id
 from .access import current_record, transport_to
 from .project import Project
 from .session import Session, reading, writing
+from .stored_logs import copy_stored_log
 
 
 class ClusterJobs:
@@ -156,14 +157,14 @@ class ClusterJobs:
         session, record, head = self.session, self.record, self.head
         head.link.transport  # noqa: B018 - it says why a cluster at rest cannot be reached
         self._check_size(num_nodes, gpus)
-        # A job that needs no GPU and no other node runs on the head, where its user expects it.
-        spreads = num_nodes > 1 or gpus > 0
-        nodes = [node for node in record.live_nodes if node.status == Power.RUNNING and (spreads or node.rank == 0)]
-        if not record.request.run:
-            all_or_raise(lambda node: self._need_agent(node.rank), nodes)
         name = record.placement.provider
         handle = handle_of(record, session.state.project, session.state.owner)
         submitter = Submitter(record, session.providers[name], handle, session.providers.traits(name))
+        # A job that needs no GPU and no other node runs on the head, where its user expects it.
+        spreads = num_nodes > 1 or (gpus > 0 and submitter.reaches_workers)
+        nodes = [node for node in record.live_nodes if node.status == Power.RUNNING and (spreads or node.rank == 0)]
+        if not record.request.run:
+            all_or_raise(lambda node: self._need_agent(node.rank), nodes)
         token, known = new_id(), addresses(record.request.references, session.state.by_name())
         size: dict[str, Any] = {"nodes": nodes, "num_nodes": num_nodes, "gpus": gpus}
         job = submitter.job("exec", token, f"sky-{record.uid}-{token[:8]}", shlex.join(words), known, envs=envs, **size)
@@ -229,6 +230,9 @@ class ClusterJobs:
     ) -> None:
         if rank is not None and rank >= job.num_nodes:
             raise SkyplanError(f"job {job.id} has no rank {rank}", f"It ran on {job.num_nodes} node(s).")
+        if not self.head_runs and self.record.request.logs_store:
+            copy_stored_log(self.session, self.record, job, sink, rank=rank, tail=tail)
+            return
         self._copy(0, "log", {"number": job.id, "rank": rank, "tail": tail, "follow": follow}, sink)
 
     def stages(self, only: str | None) -> list[str]:

@@ -17,7 +17,7 @@ from skyplan.applying.submissions import with_outcome
 from skyplan.nodes.agent_client import NoAgentError
 from skyplan.planning.absorb import Absorbed
 from skyplan.planning.features.agent import wants_agent
-from skyplan.planning.inputs import Options
+from skyplan.planning.inputs import Options, RefusedError
 from skyplan.planning.repair import Need, as_repair, is_watched, need_of, restart_cost, run_is_over
 from skyplan.provider.threads import side_by_side
 from skyplan_schemas.errors import SkyplanError
@@ -93,6 +93,7 @@ class Reconciler:
     _losses: Counter[str] = field(default_factory=Counter)
     _failures: Counter[str] = field(default_factory=Counter)
     _not_before: dict[str, float] = field(default_factory=dict)
+    _refused: set[str] = field(default_factory=set)
     _pause: float = 0
     _told: dict[str, str] = field(default_factory=dict)
 
@@ -219,6 +220,8 @@ class Reconciler:
                 try:
                     plan, own = self._change_for(session, seen.record, needs[uid])
                 except SkyplanError as error:
+                    if isinstance(error, RefusedError):
+                        self._refused.add(uid)
                     self._fail(seen.record, error)
                 else:
                     plans.append(plan)
@@ -233,6 +236,7 @@ class Reconciler:
         for change in outcome.done:
             uid = change.work.uid or ""
             self._failures.pop(uid, None)
+            self._refused.discard(uid)
             self._losses[uid] = 0 if change.nodes else self._losses[uid] + 1
             self.say(f"{change.name}: repaired")
 
@@ -252,7 +256,9 @@ class Reconciler:
         return not self._troubles
 
     def _is_done(self, record: ClusterRecord) -> bool:
-        return run_is_over(record) or not is_watched(record) or self._gave_up(record)
+        if (record.unfinished or not record.established) and self._is_busy():
+            return False
+        return run_is_over(record) or not is_watched(record) or self._gave_up(record) or record.uid in self._refused
 
     def keep_going(self, pause: float) -> bool:
         """With `until_done`, whether every `run` succeeded. Otherwise it ends only when told to."""
@@ -269,14 +275,14 @@ class Reconciler:
             else:
                 watched |= {uid: record for uid, record in records.items() if record.request.run}
                 there = [record for uid, record in watched.items() if uid in records and records[uid].request.run]
-                if self.until_done and all(self._is_done(r) and (r.established or not self._is_busy()) for r in there):
+                if self.until_done and all(map(self._is_done, there)):
                     return self._sum_up(watched, records)
             first = False
             self.halt.wait(pause)
         return not self.until_done
 
     def _is_busy(self) -> bool:
-        """Whether somebody holds the lock, and so may still be creating the cluster."""
+        """Whether somebody holds the lock, and so may still be at work on a cluster."""
         try:
             with self.project.home.locked("reconcile"):
                 return False

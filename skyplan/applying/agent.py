@@ -47,7 +47,6 @@ def _settings(machines: Machines) -> dict[str, Any]:
     ways = [submitter_of(machines).way_to(node) for node in record.live_nodes if node.rank]
     settings = {
         "program": _self_stop_program(machines) if able and not request.rely_on_reconcile else None,
-        "by_reconcile": request.rely_on_reconcile,
         "workers": [way for way in ways if way is not None],
         "lifetime_seconds": None if request.max_lifetime is None else request.max_lifetime * 60,
         "lifetime_down": lifetime_terminates(request, record.placement, traits),

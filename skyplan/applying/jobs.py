@@ -28,11 +28,13 @@ from .readiness import wait_until_ready
 from .setup import known_addresses
 from .submissions import with_outcome
 
+# Time for `--follow` to reach a job that ends at once.
+_ATTACH_SECONDS = 3
 _DISRUPTIVE_KEYS = ("resources.image_id", "config.docker", "config.nvidia_gpus", "disable_ecc")
 
 
 def recover_job(record: ClusterRecord, head: Link | None) -> JobRecord | None:
-    """For a state that is being rebuilt. An empty digest stands for whatever `run` now is."""
+    """For a state that is being rebuilt."""
     with suppress(NoAgentError):
         if head and (run := AgentStatus(**Agent(head).peek("status")).run):
             return with_outcome(JobRecord(**run.record), run)
@@ -96,14 +98,12 @@ class JobWork:
         while not done.wait(HOLD_SECONDS / 4):
             self._hold(HOLD_SECONDS)
 
-    def _hold(self, seconds: float) -> None:
+    def _hold(self, seconds: float, stopping: bool | None = None) -> None:
         record = self.machines.record
         head = record.node(0)
         if head and self._head_runs() and (AUTOSTOP in head.markers or rests(record.request, record.placement)):
-            # Links are closed while nodes go, and this must not wait for one that is going.
-            link = self.links.get(0) or Link(0, self.links[0].connect, self.machines.run.sleep)
             with suppress(SkyplanError):
-                Agent(link).peek("hold", seconds=seconds)
+                self._head.peek("hold", seconds=seconds, stopping=stopping)
 
     @contextmanager
     def holding_autostop(self) -> Iterator[None]:
@@ -118,7 +118,7 @@ class JobWork:
         finally:
             done.set()
             if 0 in self.links and not self.links[0].boot_wait:
-                self._hold(0)
+                self._hold(_ATTACH_SECONDS if self.change.job else 0, stopping=False)
 
     def before_losing(self, nodes: Sequence[NodeRecord]) -> None:
         """These nodes are about to stop, change or go."""

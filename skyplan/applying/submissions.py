@@ -6,8 +6,9 @@ from typing import Any
 
 from skyplan.agent import OVER_PEER_SSH
 from skyplan.nodes.agent_client import AgentJob
-from skyplan.nodes.setup import gpus_per_node
+from skyplan.nodes.setup import gpus_per_node, node_variables
 from skyplan.planning.features.agent import launcher
+from skyplan.planning.steps import OWN
 from skyplan.provider import Cluster, Launches, Provider, Traits
 from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.records import ClusterRecord, JobRecord, NodeRecord
@@ -41,18 +42,24 @@ class Submitter:
     handle: Cluster
     traits: Traits
 
+    @property
+    def reaches_workers(self) -> bool:
+        record = self.record
+        return bool(record.request.run) or isinstance(self.provider, Launches) or f"{OWN}peers" in record.step_inputs
+
     def way_to(self, node: NodeRecord) -> list[str] | None:
         """The command by which the head runs a program on a worker without Ray, if there is one."""
         if isinstance(self.provider, Launches):
             return self.provider.launch_command(self.handle, node)
-        if self.traits.own_machines:
+        if f"{OWN}peers" in self.record.step_inputs:
             return [OVER_PEER_SSH, address_of(node)]
         return None
 
     def _node(self, node: NodeRecord, *, by_command: bool) -> dict[str, Any]:
         way = self.way_to(node) if by_command and node.rank else []
         if way is None:
-            raise SkyplanError(f"only Ray reaches the workers on {self.record.placement.provider}", "Give it a `run`.")
+            hint = "Give the cluster a `setup` or a `run`, and apply."
+            raise SkyplanError(f'the head of "{self.record.name}" has no way to its workers', hint)
         return {"rank": node.rank, "id": node.id, "ip": address_of(node), "launch": way}
 
     def job(
@@ -70,14 +77,15 @@ class Submitter:
     ) -> dict[str, Any]:
         """It runs on the first `num_nodes` of `nodes` that have the GPUs free."""
         record, request = self.record, self.record.request
+        own = {key: fill_references(value, addresses) for key, value in request.envs.items()}
         on_ray = bool(request.run) and launcher(request, self.traits) == "ray"
         return {
             "name": name,
             "token": token,
             "task_id": task_id,
             "script": script,
-            "summary": script.strip().partition("\n")[0][:200],
-            "envs": {key: fill_references(value, addresses) for key, value in request.envs.items()} | dict(envs or {}),
+            "summary": script.strip().partition("\n")[0][:200].encode(errors="replace").decode(),
+            "envs": node_variables(record, 0) | own | dict(envs or {}),
             "num_nodes": num_nodes,
             "gpus": gpus,
             "gpus_per_node": gpus_per_node(record),

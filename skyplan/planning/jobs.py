@@ -87,7 +87,9 @@ def plan_job(
     inputs = job_inputs(needs)
     if asked:
         return JobChange(action=SUBMIT, reason="asked for", cancels=at_risk)
-    if name not in options.wake and job.digest not in ("", digest_of(inputs)):
+    # A job that was rebuilt from a provider's note has no digest, and stands for the recorded request.
+    recorded = record and (record.request.run, record.request.envs) == (request.run, request.envs)
+    if name not in options.wake and not (job.digest == digest_of(inputs) if job.digest else recorded):
         before = {key: value for key, value in job.inputs.items() if key not in job_setting(needs)}
         return JobChange(action=SUBMIT, reason=what_changed(before, inputs) or "it changed", cancels=at_risk)
     if job.ended:

@@ -2,7 +2,6 @@
 
 from enum import Enum, auto
 
-from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.machines import Offer, Power, Traits
 from skyplan_schemas.plan import Action, Change
 from skyplan_schemas.records import ClusterRecord
@@ -10,6 +9,8 @@ from skyplan_schemas.records import ClusterRecord
 from .absorb import settled
 from .features import steps_for
 from .features.agent import READINESS, rests
+from .inputs import RefusedError
+from .jobs import RESUBMIT
 from .steps import EVERY_BOOT, OWN, Needs
 
 _APPLY = "Run `skyplan apply`."
@@ -87,20 +88,20 @@ def as_repair(change: Change, record: ClusterRecord, *, accept_files: bool) -> C
     """The change, kept to the offers that were approved. Raises if it is more than a repair."""
     alive = {node.id for node in record.live_nodes}
     if any(node.action in (Action.TERMINATE, Action.UPDATE, Action.STOP) and node.id in alive for node in change.nodes):
-        raise SkyplanError("a repair would remove or stop a node that is not lost", _APPLY)
+        raise RefusedError("a repair would remove or stop a node that is not lost", _APPLY)
     if change.diff:
-        raise SkyplanError(f"{change.diff[0].path} differs here from what was last applied", _APPLY)
+        raise RefusedError(f"{change.diff[0].path} differs here from what was last applied", _APPLY)
     applied = record.step_inputs.get(f"{OWN}files", {}).get("files")
     if applied and change.work.files not in (None, applied) and not accept_files:
-        raise SkyplanError(
+        raise RefusedError(
             "a repair needs the files that were last applied, and those here differ",
             "Run reconcile from a checkout of the applied commit, pass --accept-files, or run `skyplan apply`.",
         )
     if change.job and change.job.cancels and not change.nodes and not change.stages:
-        raise SkyplanError(f"a repair would cancel the job ({change.job.reason})", _APPLY)
+        raise RefusedError(f"a repair would cancel the job ({change.job.reason})", _APPLY)
     change = change.but(work=change.work.but(after=[]))
     if change.job and record.job:
-        change = change.but(job=None if record.job.ended else change.job.but(action="resubmit"))
+        change = change.but(job=None if record.job.ended else change.job.but(action=RESUBMIT))
     if change.ranks(Action.CREATE) and not record.live_nodes and not record.intent:
         first, *others = _approved(record)
         return change.but(placement=first, candidates=others)

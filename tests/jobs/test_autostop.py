@@ -5,6 +5,10 @@ import signal
 
 import pytest
 
+from skyplan.planning.features.agent import obstacles
+from skyplan.planning.steps import Needs
+from skyplan_schemas.machines import Offer, Traits
+from skyplan_schemas.request import ClusterRequest, ResourceRequest
 from tests.support.jobs import agent_pids, await_lines, is_alive, lines_of, local, node_home, statuses, until_exists
 from tests.support.workspace import eventually
 
@@ -148,3 +152,17 @@ def test_prevent_destroy_refuses_autodown_even_after_the_key_is_deleted(workspac
     workspace.apply()
     workspace.spec(c=local(None, autodown))
     assert "prevent_destroy refuses" in workspace.run("plan", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "keys", "said"),
+    [
+        ({"stop"}, {}, "rely_on_reconcile"),
+        ({"self_stop"}, {}, "needs `down: true`"),
+        ({"stop"}, {"rely_on_reconcile": True}, None),
+    ],
+)
+def test_autostop_is_refused_where_it_cannot_work(capabilities, keys, said):
+    request = ClusterRequest(resources=[ResourceRequest(autostop="5m")], **keys)
+    found = list(obstacles(Needs(request, Offer(provider="some"), Traits(capabilities=frozenset(capabilities)))))
+    assert [said in text for text in found] == ([True] if said else [])

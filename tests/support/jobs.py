@@ -1,6 +1,9 @@
 """Helpers for tests of jobs."""
 
+import contextlib
+import os
 import shlex
+import signal
 from pathlib import Path
 
 from .workspace import eventually
@@ -50,3 +53,21 @@ def agent_pids(home, program):
         if program in words[5:7] and any(word.startswith(f"{home}/.skyplan/agent/") for word in words):
             found.append(int(file.parent.name))
     return found
+
+
+def power_off(home):
+    """End the processes of a test's node all at once, so that none sees another go."""
+
+    def processes():
+        found = []
+        for environ in Path("/proc").glob("[0-9]*/environ"):
+            with contextlib.suppress(OSError):
+                if f"HOME={home}".encode() in environ.read_bytes().split(b"\0"):
+                    found.append(int(environ.parent.name))
+        return found
+
+    while pids := processes():
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in pids:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
