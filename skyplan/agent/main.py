@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import subprocess
 import sys
 import time
 from importlib import import_module
 
-from .home import flush_command, put
+from .home import RUNTIME, flush_command, put
 
 # A client may still be starting the other nodes when the head comes up.
 _BOOT_HOLD_SECONDS = 300
@@ -31,6 +33,11 @@ def after_boot() -> None:
     from .daemon import run_daemon
 
     put(HOLD, str(time.time() + _BOOT_HOLD_SECONDS))
+    mounts = RUNTIME / "on-boot" / "05-buckets"
+    # A bucket that does not answer must not keep autostop from being armed.
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        if mounts.is_file():
+            subprocess.run(["sh", str(mounts)], timeout=_BOOT_HOLD_SECONDS, start_new_session=True)
     run_daemon()
 
 

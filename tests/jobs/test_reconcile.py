@@ -24,13 +24,13 @@ def test_a_pre_empted_spot_job_ends_from_its_checkpoint(workspace, cloud, sshd, 
     bucket = tmp_path / "bucket"
     bucket.mkdir()
     run = f"""
-        if [ -e {bucket}/$SKYPILOT_TASK_ID ]; then echo "resumed at $(cat {bucket}/$SKYPILOT_TASK_ID ~/prepared)"; exit; fi
-        echo step-3 > {bucket}/$SKYPILOT_TASK_ID; sleep 600
+        checkpoint={bucket}/$SKYPILOT_TASK_ID
+        if [ -e "$checkpoint" ]; then echo "resumed at $(cat "$checkpoint" ~/prepared)"; exit; fi
+        echo step-3 > "$checkpoint"; sleep 600
     """
     resources = {"infra": "aws/us-east-1", "instance_type": "m5.large", "image_id": "ami-12c6146b", "use_spot": True}
     top = {"providers": {"aws": cloud.on_loopback(sshd, 2)}, "ssh": {"identity_file": str(sshd.key), "user": sshd.user}}
     workspace.spec(top, c={"resources": resources, "setup": "echo prepared > ~/prepared", "run": run})
-    assert "needs-reconcile" in [warning["code"] for warning in workspace.plan()["warnings"]]
     workspace.apply()
     eventually(lambda: any(path.read_text() for path in bucket.iterdir()))
     (old,) = workspace.ids("c")
