@@ -59,7 +59,7 @@ survey() {
 
 lock() {
     lock_file=$root/.lock-$machine tries=0
-    until mkdir -p "$root" && ln -s "$$" "$lock_file" 2>/dev/null; do
+    until { [ -d "$root" ] || { mkdir -p "$root" && touch "$root/.made"; }; } && ln -s "$$" "$lock_file" 2>/dev/null; do
         tries=$((tries + 1))
         [ -w "$root" ] || [ "$tries" -lt 5 ] || fail "cannot write in $root"
         [ "$tries" -lt 600 ] || fail "$lock_file is held by another process"
@@ -177,6 +177,12 @@ run_hooks() {
     done
 }
 
+# A ROOT that somebody else made, perhaps for several accounts, stays.
+tidy_root() {
+    [ "$(ls -A "$root")" != .made ] || { rm -f "$root/.made" && rmdir "$root"; } || touch "$root/.made"
+    true
+} 2>/dev/null
+
 stop() {
     put "$root/$1/power" stopping && run_hooks "$1" stop && end_processes "$1" && put "$root/$1/power" stopped
 }
@@ -194,7 +200,7 @@ remove() {
         mkdir -p "$root/.ended-$1" && cp -R "$root/$1/notes" "$root/$1/machine" "$root/$1/claim" "$root/.ended-$1"
     fi
     rm -rf "${root:?}/$1" || exit
-    rmdir "$root" 2>/dev/null || true
+    tidy_root
 }
 
 # make_key ID NAME HOST_KEY: the head gets a key for the host that shows HOST_KEY, and prints its public half.
@@ -217,7 +223,7 @@ order() {
 
 forget() {
     rm -rf "${root:?}/.ended-$1" || exit
-    rmdir "$root" 2>/dev/null || true
+    tidy_root
 }
 
 case $verb in

@@ -147,6 +147,14 @@ def test_a_read_only_mount_on_a_cloud_machine_comes_back_after_a_stop(workspace,
         unmount_under(sshd.folder)
 
 
+@needs_fuse
+def test_a_job_is_done_only_once_its_files_are_in_the_bucket(workspace, s3):
+    run = "echo $SKYPILOT_NODE_RANK > ~/out/rank$SKYPILOT_NODE_RANK"
+    workspace.spec(**on(LOCAL, num_nodes=2, file_mounts={"~/out": cached("3s")}, secrets=KEYS, run=run))
+    workspace.run("apply", "-y", "--follow")
+    assert objects(s3).items() >= {"rank0": "0\n", "rank1": "1\n"}.items()
+
+
 def test_a_named_bucket_is_created_filled_and_never_deleted(workspace, s3, cloud):
     workspace.write("1", "data/x")
     workspace.write("2", "data/deep/y")

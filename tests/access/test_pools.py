@@ -62,16 +62,20 @@ def test_projects_that_race_for_whole_hosts_never_share_one_and_losers_hold_none
 
 
 def test_a_host_with_two_kinds_of_gpu_gives_the_right_ones_and_lists_the_rest(workspace, tmp_path, monkeypatch):
+    (root := tmp_path / "made-by-an-admin").mkdir()
+    local = {"type": "local", "root": str(root)}
     cards = ["NVIDIA T400 4GB, 4096", *["NVIDIA GeForce RTX 4090, 24564"] * 3]
     monkeypatch.setenv("PATH", with_gpus(tmp_path / "bin", *cards))
-    workspace.spec(**on({"type": "local"}, resources={"accelerators": "RTX4090:2"}))
+    workspace.spec(**on(local, resources={"accelerators": "RTX4090:2"}))
     workspace.apply()
     assert workspace.sh("c", VISIBLE) == "1,2\n"
     with provider_of(workspace) as (provider, _):
         rows = [(row.accelerators, row.available, row.note.partition(" holds ")[2]) for row in provider.inventory()]
     assert rows == [("T400:1", 1, ""), ("RTX4090:3", 1, "GPU 1,2 of localhost")]
-    workspace.spec(**on({"type": "local"}, resources={"accelerators": "RTX4090:4"}))
+    workspace.spec(**on(local, resources={"accelerators": "RTX4090:4"}))
     assert "T400:1, RTX4090:3" in workspace.run("plan", status=1).err
+    workspace.run("destroy", "-y")
+    assert list(root.iterdir()) == []
 
 
 def test_a_silent_host_is_unknown_and_one_that_left_the_spec_is_still_found(workspace, sshd):
