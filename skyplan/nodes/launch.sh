@@ -6,9 +6,10 @@ in_container() {
 }
 
 load_secrets() {
-    for secret in "$runtime"/secrets/*; do
+    for skyplan_file in "$runtime"/secrets/*; do
+        [ -f "$skyplan_file" ] || continue
         # The "." keeps a value's last newlines.
-        [ ! -f "$secret" ] || { value=$(cat "$secret" && echo .) && export "${secret##*/}=${value%.}"; } || return
+        skyplan_value=$(cat "$skyplan_file" && echo .) && export "${skyplan_file##*/}=${skyplan_value%.}" || return
     done
 }
 

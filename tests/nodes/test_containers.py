@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.workspace import eventually
+
 pytestmark = pytest.mark.xdist_group("containers")
 
 
@@ -87,3 +89,24 @@ def test_a_private_image_is_pulled_and_a_bad_one_costs_the_old_container_nothing
     describe(workspace, host, "localhost/empty:1")
     assert "must have sh" in workspace.run("apply", "-y", status=1).err
     assert host.containers() == containers and workspace.sh("c", "cat /etc/release") == "2\n"
+
+
+def test_a_job_runs_inside_after_the_stages_and_again_in_a_new_container(workspace, podman):
+    keys = {"setup": "test -e ~/ready", "run": "cat /etc/release >> ~/jobs; sleep 600"}
+    describe(workspace, podman, "localhost/user:1", **keys)
+    workspace.run("apply", "-y", status=1)
+    assert workspace.sh("c", "ls ~; touch ~/ready") == "sky_workdir\n"
+    workspace.apply()
+    eventually(lambda: workspace.sh("c", "cat ~/jobs; true") == "2\n")
+    describe(workspace, podman, "localhost/root:1", **keys)
+    assert workspace.plan()["changes"][0]["destructive"]
+    workspace.apply()
+    eventually(lambda: workspace.sh("c", "cat ~/jobs") == "2\n1\n")
+
+    # As a bucket is, at each boot.
+    mount = workspace.sh("c", "mkdir ~/data; echo ~/data").strip()
+    podman.run("sh", "-c", 'mount -t tmpfs tmpfs "$1" && echo mounted > "$1/file"', "sh", mount)
+    assert workspace.sh("c", "cat ~/data/file") == "mounted\n"
+    podman.run("umount", mount)
+    workspace.run("destroy", "-y")
+    assert podman.containers() == []
