@@ -32,16 +32,19 @@ class Group:
         except MissingError:
             return None
 
-    def ensure(self, tags: Mapping[str, str]) -> None:
-        if self._find():
-            return
-        if self.name != self.prefix:
+    def require(self) -> None:
+        if self._find() is None:
             raise InvalidError(
                 f"there is no resource group {self.name}",
                 f"Run `az group create --name {self.name} --location {self.region}`, or leave `resource_group` out.",
             )
-        body = {"location": self.region, "tags": dict(tags)}
-        self._session.call("resource.resource_groups.create_or_update", self.name, body)
+
+    def ensure(self, tags: Mapping[str, str]) -> None:
+        if self.name != self.prefix:
+            self.require()
+        elif self._find() is None:
+            body = {"location": self.region, "tags": dict(tags)}
+            self._session.call("resource.resource_groups.create_or_update", self.name, body)
 
     def ours(self, kind: Kind) -> list[Json]:
         found = self._session.in_group(kind, self.name)

@@ -85,6 +85,19 @@ class AzureProvider(Provider[AzureConfig], Stops, Retypes, GrowsDisks, Retags, K
         subscription = self._session.subscription
         return Identity(subscription, f"{self._session.caller()} in the subscription {subscription}")
 
+    def diagnose(self) -> None:
+        if self.config.resource_group:
+            Group(self._session, "", self.default_regions()[0]).require()
+        else:
+            for namespace in ("Microsoft.Compute", "Microsoft.Network"):
+                if self._session.call("resource.providers.get", namespace).get("registrationState") != "Registered":
+                    raise InvalidError(
+                        f"the subscription is not registered for {namespace}",
+                        f"Run `az provider register --namespace {namespace}`.",
+                    )
+        if self.config.subnet_ids and (bare := [r for r in self.config.regions if r.lower() not in self._subnets]):
+            raise InvalidError(f"there is no subnet to use in {bare[0]}", "Add one to the provider's `subnet_ids`.")
+
     def default_regions(self) -> list[str]:
         return self.config.regions or ["eastus"]
 

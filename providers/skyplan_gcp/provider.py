@@ -96,6 +96,16 @@ class GcpProvider(Provider[GcpConfig], Stops, Retypes, GrowsDisks, Retags, Keeps
         project = self._session.project
         return Identity(project, f"{os_login.caller(self._session) or 'an access token'} in the project {project}")
 
+    def diagnose(self) -> None:
+        for region in self.config.regions:
+            if region not in self._usable_subnets():
+                raise InvalidError(
+                    f"there is no subnet to use in {region}",
+                    f"Run `gcloud compute networks subnets create NAME --network {self.config.network or 'default'} "
+                    f"--region {region} --range CIDR`, or take the region out of `regions`.",
+                )
+        self._usable_subnets()
+
     def default_regions(self) -> list[str]:
         return self.config.regions or ["us-central1"]
 

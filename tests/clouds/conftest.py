@@ -5,6 +5,7 @@ import pytest
 from tests.support.fake_api import loopback_certificate
 from tests.support.fake_azure import FakeAzure
 from tests.support.fake_gcp import FakeGcp
+from tests.support.projects_on_clouds import OnAzure, OnGcp
 from tests.support.workspace import PROCESSES
 
 # The crash matrix starts many processes, and each would spend seconds importing an SDK.
@@ -37,3 +38,18 @@ def gcp(gcp_server, monkeypatch):
 def azure(azure_server, monkeypatch):
     with azure_server.serving(monkeypatch):
         yield azure_server
+
+
+@pytest.fixture
+def on_gcp(workspace, gcp):
+    return OnGcp(workspace, gcp)
+
+
+@pytest.fixture
+def on_azure(workspace, azure):
+    return OnAzure(workspace, azure)
+
+
+@pytest.fixture(params=["gcp", "azure"])
+def on(request):
+    return request.getfixturevalue(f"on_{request.param}")

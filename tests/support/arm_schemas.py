@@ -14,6 +14,9 @@ def _tightened(node):
     """The schemas are for templates, so they allow expressions, and unknown keys. A request may have neither."""
     if isinstance(node.get("$ref"), str) and not node["$ref"].startswith("#"):
         return {"not": {}}
+    if "vmSize" in node and "enum" in node["vmSize"]:
+        # Azure stopped adding to this list years ago. The server has its own.
+        return node | {"vmSize": {"type": "string"}}
     if len(choices := [choice for choice in node.get("oneOf", []) if choice != {"not": {}}]) == 1:
         return choices[0]
     if node.get("type") == "object" and node.get("properties"):

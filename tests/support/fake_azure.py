@@ -122,6 +122,8 @@ class FakeAzure(Machines, FakeApi):
         elif match := re.fullmatch(rf"{SUBSCRIPTION}/resourcegroups/([^/]+)(/resources)?", call.path, re.IGNORECASE):
             call.action = f"Microsoft.Resources/subscriptions/resourceGroups{match[2] or ''}/{verb}"
             call.params = {"group": match[1]}
+        elif re.fullmatch(rf"{SUBSCRIPTION}/providers/[^/]+", call.path):
+            call.action = "Microsoft.Resources/subscriptions/providers/read"
         elif match := _RESOURCE.fullmatch(call.path):
             call.params = match.groupdict()
             call.action = f"{match['type']}/{verb or match['verb'] + '/action'}"
@@ -156,6 +158,8 @@ class FakeAzure(Machines, FakeApi):
             return reply(states.pop(0) if states[1:] else states[0], headers={"retry-after-ms": "1"})
         if call.path.endswith(_TAGS):
             return self._tags(call)
+        if call.action.endswith("/providers/read"):
+            return {"registrationState": "Registered"}
         if "type" not in call.params:
             return self._group(call, call.params["group"].lower())
         if call.params["type"] == "Microsoft.Compute/skus":

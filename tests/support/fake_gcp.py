@@ -36,7 +36,7 @@ def _matches(resource, text):
 
 class FakeGcp(Machines, FlexStart, Tpus, Logins, FakeApi):
     def __init__(self):
-        self._apis = [Discovery(name) for name in ("compute.v1", "tpu.v2", "oslogin.v1")]
+        self.apis = [Discovery(name) for name in ("compute.v1", "tpu.v2", "oslogin.v1")]
         super().__init__()
         self.environment = {"GOOGLE_OAUTH_ACCESS_TOKEN": TOKEN}
 
@@ -119,7 +119,7 @@ class FakeGcp(Machines, FlexStart, Tpus, Logins, FakeApi):
         if call.path in ("/tokeninfo", "/computeMetadata/v1/instance/service-accounts/default/token"):
             call.action, call.changes = last(call.path), False
             return
-        for api in self._apis:
+        for api in self.apis:
             if method := api.describe(call):
                 call.api, call.response = api, method["response"]
                 call.changes = call.changes and not call.action.endswith(".wait")
