@@ -89,6 +89,11 @@ def translated() -> Iterator[None]:
         yield
     except GoogleAPICallError as error:
         raise _refusal(error) from None
+    except AttributeError as error:
+        # How the SDK trips over an error whose JSON is not in Google's form.
+        if error.name != "get" or not isinstance(error.obj, str | list):
+            raise
+        raise ProviderError("GCP: the reply is an error, and is not Google's", "Check `endpoint_url`.") from None
     except TransportError as error:
         raise TransientError(f"GCP: {error}", refused=True) from None
     except GoogleAuthError as error:

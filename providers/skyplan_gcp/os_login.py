@@ -1,10 +1,11 @@
 """OS Login: each person lends the cluster's key to their own Google account, for an hour."""
 
 import time
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
-from skyplan.provider import CredentialsError
+from skyplan.provider import CredentialsError, ProviderError
 
 from .errors import translated
 from .session import Json, Session
@@ -17,7 +18,7 @@ def _post(session: Session, url: str, **request: Any) -> Json:
     from google.auth.transport.requests import AuthorizedSession
 
     with translated(), AuthorizedSession(session.credentials) as http:
-        reply = http.post(url, timeout=60, **request)
+        reply = http.post(url, **{"timeout": 60, **request})
         if not reply.ok:
             raise from_http_response(reply)
         return dict(reply.json())
@@ -33,7 +34,11 @@ def caller(session: Session) -> str | None:
             credentials.refresh(Request())
     if email := getattr(credentials, "service_account_email", None):
         return str(email)
-    return _post(session, f"{session.url('oauth2')}/tokeninfo", data={"access_token": credentials.token}).get("email")
+    # Federated tokens are not known there, and private networks may not reach it. A bad token fails the next call.
+    with suppress(ProviderError):
+        asked = {"access_token": credentials.token}
+        return _post(session, f"{session.url('oauth2')}/tokeninfo", data=asked, timeout=5).get("email")
+    return None
 
 
 def lend_key(session: Session, public_key: str) -> str:

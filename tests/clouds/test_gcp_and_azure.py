@@ -2,6 +2,7 @@
 
 import ast
 import re
+import shutil
 
 import pytest
 
@@ -147,7 +148,7 @@ def test_a_firewall_opened_by_hand_is_drift_and_a_reply_that_is_not_the_clouds_i
     on.write({"instance_type": on.unlike})
     assert on.workspace.actions() == {"box": "replace"}
     on.server.before.append(lambda call: reply("a proxy's page", 404) if call.permissions else None)
-    assert "404" in on.refusal("plan")
+    assert re.search("not Google's|404", on.refusal("plan"))
 
 
 def test_check_says_who_you_are_or_what_is_missing(on, monkeypatch):
@@ -160,3 +161,14 @@ def test_check_says_who_you_are_or_what_is_missing(on, monkeypatch):
     on.server.calls.clear()
     assert "no credentials found" in on.refusal("check")
     assert on.server.calls == []
+
+
+def test_a_lost_state_is_rebuilt_from_the_machines(on):
+    on.apply(name="Box_1")
+    (head,) = on.workspace.ids("Box_1")
+    shutil.rmtree(on.workspace.folder / ".skyplan")
+    on.workspace.run("state", "recover", "-y")
+    on.apply(name="Box_1", num_nodes=2)
+    assert on.workspace.ids("Box_1")[0] == head
+    on.destroy()
+    assert on.server.leftovers() == []

@@ -191,7 +191,7 @@ class FakeApi:
         except Drop:
             raise
         except Exception as error:
-            cause = str(error) if isinstance(error, Violation) else traceback.format_exc()
+            cause = str(error) if isinstance(error, Violation) else traceback.format_exc(-2)
             self.violations.append(f"{method} {target}: {cause}")
             return reply({"error": {"code": "Violation", "message": cause}}, 400)
 

@@ -47,7 +47,11 @@ class FakeAzure(Machines, FakeApi):
     def __init__(self, schemas, certificate):
         self._schemas = schemas
         super().__init__(certificate)
-        self.environment = {"AZURE_ACCESS_TOKEN": TOKEN, "REQUESTS_CA_BUNDLE": certificate}
+        self.environment = {
+            "AZURE_ACCESS_TOKEN": TOKEN,
+            "REQUESTS_CA_BUNDLE": certificate,
+            "SSL_CERT_FILE": certificate,
+        }
 
     def block(self, **keys):
         """A provider's block for a spec."""
@@ -143,7 +147,10 @@ class FakeAzure(Machines, FakeApi):
 
             check_model(getattr(models, model), call.body)
         elif call.method == "PUT":
-            check_body(self._schemas, call.params["type"], {"properties": {}} | call.body)
+            # A body that was read and is sent back has read-only fields, which Azure ignores.
+            body = {key: value for key, value in call.body.items() if key not in ("id", "type")}
+            body["properties"] = {k: v for k, v in body.get("properties", {}).items() if k != "provisioningState"}
+            check_body(self._schemas, call.params["type"], body)
             if len(call.params["name"]) > (64 if call.params["type"].endswith(("Machines", "Networks")) else 80):
                 raise Violation("the name is too long")
 

@@ -151,7 +151,8 @@ class Machines:
         vm, access = self.need(path), copy.deepcopy(call.body)
         if vm["networkInterfaces"][0].get("accessConfigs"):
             raise Refused(refusal(400, "badRequest", "At most one access config is supported"))
-        self._take_address(vm, access)
+        if "natIP" in access or vm["status"] == "RUNNING":
+            self._take_address(vm, access)
         vm["networkInterfaces"][0]["accessConfigs"] = [access]
 
     def instances_attachDisk(self, path, call):
