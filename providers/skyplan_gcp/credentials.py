@@ -1,6 +1,7 @@
 """Finds credentials in variables and files. Google's own search would also probe a metadata address."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,10 @@ def _own(config: GcpConfig, context: Context) -> tuple[Any, str | None]:
     if (path := _file(config, context)) is None:
         raise CredentialsError("GCP: no credentials found", LOG_IN)
     try:
-        found, project = google.auth.load_credentials_from_file(str(path), scopes=_SCOPES)
+        with warnings.catch_warnings():
+            # It warns against files from strangers. This one is the user's own.
+            warnings.simplefilter("ignore", DeprecationWarning)
+            found, project = google.auth.load_credentials_from_file(str(path), scopes=_SCOPES)
     except (OSError, AttributeError, ValueError):
         raise CredentialsError(f"GCP: {path} cannot be read as a credentials file", LOG_IN) from None
     return found, project or found.quota_project_id

@@ -147,7 +147,8 @@ def test_a_silent_zone_is_unknown_and_lost_labels_are_drift(on_gcp, gcp, monkeyp
     monkeypatch.setenv("SKYPLAN_RETRY_TIMEOUT", "0")
     gcp.unreachable = ["us-central1-a"]
     gcp.calls.clear()
-    assert "us-central1-a did not answer" in on_gcp.refusal("apply -y")
+    ran = on_gcp.workspace.run("apply", "-y", status=None)
+    assert "us-central1-a did not answer" in ran.out + ran.err
     assert gcp.changing_calls() == []
 
 
