@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from .jobs import power_off
 from .workspace import end_processes_under, eventually
 
 PROGRAM = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin")
@@ -122,4 +123,5 @@ class Sshd:
     def close(self):
         for host in self.hosts:
             host.stop()
+            power_off(host.home)
         end_processes_under(self.folder)
