@@ -5,7 +5,7 @@ from pydantic import BeforeValidator, Field
 from skyplan.provider import ClusterRequest, ProviderConfig
 from skyplan.provider.overrides import read_block
 from skyplan_schemas.base import FreeForm, OneOrMore, SpecModel, lowered
-from skyplan_schemas.quantities import Minutes, Seconds
+from skyplan_schemas.quantities import Gigabytes, Minutes, Seconds
 
 from .merge import merged
 
@@ -14,7 +14,9 @@ Network = Literal["tcpx", "tcpxo", "rdma", "infiniband", "efa"]
 
 class Metadata(SpecModel):
     labels: dict[str, str] = Field(default_factory=dict)
+    """Labels for everything that skyplan makes."""
     annotations: dict[str, str] = Field(default_factory=dict)
+    """Annotations for everything that skyplan makes."""
 
 
 class Kueue(SpecModel):
@@ -62,6 +64,8 @@ class PodSettings(SpecModel):
     """Serve each port at a host under this domain, and not at a path."""
     storage_class: str | None = None
     """The class of a `high_availability` node's home."""
+    home_size: Gigabytes = 50
+    """The size of a `high_availability` node's home."""
     fuse: bool | None = None
     """Let the pods mount with FUSE. The default is to do so where a bucket is mounted."""
     kueue: Kueue | None = None

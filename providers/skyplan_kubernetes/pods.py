@@ -74,9 +74,12 @@ def _variables(cluster: Cluster, batch: Batch, rank: int) -> list[Object]:
     return variables(values)
 
 
+def is_mounted(source: object) -> bool:
+    return isinstance(source, BucketMount) and source.mode != "copy"
+
+
 def _privileges(cluster: Cluster, batch: Batch, settings: PodSettings) -> Object:
-    mounts = cluster.request.file_mounts.values()
-    mounts_bucket = any(isinstance(mount, BucketMount) and mount.mode != "copy" for mount in mounts)
+    mounts_bucket = any(map(is_mounted, cluster.request.file_mounts.values()))
     fuse, plugin = mounts_bucket if settings.fuse is None else settings.fuse, batch.offer.data["fuse"]
     added = ["IPC_LOCK"] * ("network" in batch.offer.data) + ["SYS_ADMIN"] * fuse
     context: Object = {"capabilities": {"add": added}} if added else {}
@@ -180,9 +183,9 @@ def objects_of(cluster: Cluster, batch: Batch, rank: int, config: KubernetesConf
     pod = pod_of(cluster, batch, rank, config)
     if not cluster.request.high_availability:
         return [pod]
-    own, storage_class = pod["metadata"], settings_of(config, cluster.request).storage_class
+    own, settings = pod["metadata"], settings_of(config, cluster.request)
     template = {"metadata": {key: value for key, value in own.items() if key != "name"}, "spec": pod["spec"]}
-    home = volumes.claim(own, volumes.claim_spec(cluster.resources.disk_size, storage_class))
+    home = volumes.claim(own, volumes.claim_spec(settings.home_size, settings.storage_class))
     deployment = {
         "apiVersion": "apps/v1",
         "kind": "Deployment",

@@ -60,15 +60,13 @@ _OTHER_KEYS = ("config.kubernetes", "high_availability", "volumes", "inline volu
 class KubernetesProvider(Provider[KubernetesConfig], LiveOffers, Retags, KeepsNotes, StopsItself, Launches, HasVolumes):
     config_model = KubernetesConfig
     traits = Traits(
-        honours=frozenset(
-            {*_OTHER_KEYS, "ssh.allowed_cidrs", "resources.disk_size"}
-            | {f"resources.{key}" for key in _RESOURCE_KEYS.split()}
-        ),
+        honours=frozenset({*_OTHER_KEYS, "ssh.allowed_cidrs"} | {f"resources.{key}" for key in _RESOURCE_KEYS.split()}),
         ignores={
+            "resources.disk_size": "a pod uses its machine's disk, of which `ephemeral_storage` reserves a part",
             "resources.disk_tier": "a pod uses its machine's disk",
             "ssh.authorized_keys": "people reach pods with their own Kubernetes credentials",
         },
-        effects=dict.fromkeys(("resources.container", "resources.disk_size", "volumes"), Effect.REPLACE),
+        effects=dict.fromkeys(("resources.container", "volumes"), Effect.REPLACE),
         idempotent_create=True,
         listing_lag=0,
         wait_timeout=3600,
@@ -138,6 +136,9 @@ class KubernetesProvider(Provider[KubernetesConfig], LiveOffers, Retags, KeepsNo
                 yield f'"{key}: {value}" cannot be a Kubernetes label: use up to 63 letters, digits, ".", "_" and "-"'
         if request.high_availability and request.num_nodes > 1:
             yield '"high_availability" is for clusters of one node'
+        for path, source in request.file_mounts.items() if request.high_availability else ():
+            if path.startswith("/") or pods.is_mounted(source):
+                yield f'"high_availability" cannot bring "file_mounts.{path}" back: only copies under ~ survive'
         if others := sorted(resources.accelerator_args.keys() - {"topology", "runtime_version", "tpu_vm"}):
             yield f'"resources.accelerator_args.{others[0]}" is not supported on {offer.provider}'
         if (hosts := (offer.data.get("tpu") or {}).get("hosts", 1)) not in (1, request.num_nodes):
@@ -161,8 +162,10 @@ class KubernetesProvider(Provider[KubernetesConfig], LiveOffers, Retags, KeepsNo
             "pin": api.pin,
             "image_id": (image or settings.image).removeprefix("docker:"),
             "patience": patience(settings, self.config),
+            # The offer of a record that was recovered from its pods has none.
+            "needs": cluster.launch.get("needs", {}) | cluster.offer.data,
         }
-        trial = Batch(token="dryrun", ranks=[0], offer=cluster.offer, launch=launch)
+        trial = Batch(token="dryrun", ranks=[0], offer=cluster.offer.but(data=launch["needs"]), launch=launch)
         # The pods that these replace still count against a quota.
         with suppress(QuotaError):
             for item in pods.objects_of(cluster, trial, 0, self.config):
@@ -195,6 +198,7 @@ class KubernetesProvider(Provider[KubernetesConfig], LiveOffers, Retags, KeepsNo
     def create(self, cluster: Cluster, batch: Batch) -> Allocation:
         api = self._api_of(cluster)
         api.check_pin(batch.launch)
+        batch = batch.but(offer=batch.offer.but(data=batch.launch["needs"]))
         removal.sweep(api, cluster, batch.token)
         if cluster.prepared.get("head_access"):
             names = [*(node.id for node in cluster.nodes), *(cluster.node_name(batch, rank) for rank in batch.ranks)]

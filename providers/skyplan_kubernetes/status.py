@@ -129,7 +129,10 @@ def live_pod(name: str, pods: list[Object]) -> Object | None:
 
 
 def node_of(api: Api, item: Object, pods: list[Object]) -> Node:
-    """`item` is a pod, or a Deployment whose pod is among `pods`."""
+    """`item` is a pod, or a Deployment whose pod is among `pods`.
+
+    It reports no `boot`: a Deployment's new pod repeats the steps of a boot by itself.
+    """
     name, tags, facts = item["metadata"]["name"], tags_of(item), annotation(item, LAUNCH)
     launch, lasting = facts.get("launch", {}), "template" in item["spec"]
     patience = launch.get("patience", _SECONDS_FOR_DISKS)
@@ -149,7 +152,6 @@ def node_of(api: Api, item: Object, pods: list[Object]) -> Node:
         use_spot=facts.get("spot", False),
         labels=tags,
         created_at=seconds_of(item["metadata"]["creationTimestamp"]),
-        boot=f"{pod['metadata']['uid']}.{_main(pod).get('restartCount', 0)}" if pod and lasting else None,
         data={"pin": api.pin, "kind": "deployments" if lasting else "pods", "launch": launch},
         **(_state_of_deployment(api, item, pod, patience) if lasting else _state_of(api, item, patience)),
     )

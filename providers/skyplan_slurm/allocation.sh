@@ -14,7 +14,7 @@ step() {
     [ -z "$conf" ] || export SLURM_CONF="$conf"
     [ -z "$image" ] || set -- --container-name="skyplan-${folder##*/}" --container-remap-root --container-writable \
         --no-container-mount-home --container-mounts="$mounts" "$@"
-    exec "$srun" --quiet --overlap --export=ALL --mpi=none --cpu-bind=none --cpus-per-task="$cpus" \
+    exec "$srun" --quiet --overlap --export=ALL --mpi=none --cpus-per-task="$cpus" \
         --ntasks-per-node=1 --chdir=/ "$@"
 }
 

@@ -1,9 +1,11 @@
+import os
+
 import pytest
 
 from skyplan.provider.conformance import Conformance
 from tests.support.crashes import SCENARIOS, AtProviderCalls, crash_matrix
 
-pytestmark = pytest.mark.xdist_group("kubernetes")
+pytestmark = pytest.mark.xdist_group("kubernetes-lifecycle")
 
 
 class TestKubernetes(Conformance):
@@ -14,4 +16,6 @@ class TestKubernetes(Conformance):
 
 @pytest.mark.parametrize("scenario", [name for name in SCENARIOS if name != "stop"])
 def test_a_crash_at_any_call_leaks_nothing(workspace, kubernetes, scenario):
+    if scenario in ("create", "replace") and not os.environ.get("SKYPLAN_TEST_SLOW"):
+        pytest.skip("it takes minutes: set SKYPLAN_TEST_SLOW=1")
     assert crash_matrix(workspace, kubernetes.bench, scenario, AtProviderCalls("kubernetes")) >= 2

@@ -184,6 +184,7 @@ def test_fuse_needs_a_privileged_pod_only_without_a_device_plugin(kubernetes, ac
         ({"ports": "1000-2000"}, {}, "at most 100"),
         ({"infra": "here/testbde"}, {}, 'Did you mean "testbed"?'),
         ({}, {"high_availability": True, "num_nodes": 2}, "one node"),
+        ({}, {"high_availability": True, "file_mounts": {"/etc/app": "skyplan.yaml"}}, "only copies under ~"),
         ({}, {"volumes": {"/data": {"type": "fast"}}}, "either `size` or `host_path`"),
         ({}, {"config": {"kubernetes": {"enable_docker": "BUILD"}}}, "config.kubernetes.enable_docker"),
         ({}, {"config": {"kubernetes": {"pod_config": {"spec": {"volumes": [{}]}}}}}, 'needs a "name"'),

@@ -3,13 +3,15 @@
 import base64
 import json
 import re
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.support.schedulers import IMAGE
+from tests.support.schedulers import IMAGE, SCRIPTS
 from tests.support.workspace import eventually
 
 pytestmark = pytest.mark.xdist_group("kubernetes")
@@ -267,3 +269,38 @@ def test_ports_follow_the_spec_and_are_repaired(workspace, kubernetes):
     workspace.apply()
     assert (opened(), workspace.ids("box")) == ([([9000], ["10.0.0.0/8"])], ids)
     assert workspace.status("box", "--refresh")["nodes"][0]["ip"] == "127.0.0.9"
+
+
+def test_a_recovered_state_can_grow_the_cluster(workspace, kubernetes):
+    kubernetes.spec(workspace, {"accelerators": "H100"})
+    workspace.apply()
+    ids = workspace.ids("box")
+    shutil.rmtree(workspace.folder / ".skyplan")
+    workspace.run("state", "recover", "-y")
+    kubernetes.spec(workspace, {"accelerators": "H100"}, num_nodes=2)
+    workspace.apply()
+    assert workspace.ids("box")[:1] == ids
+    limits = [pod["spec"]["containers"][0]["resources"]["limits"] for pod in kubernetes.items("pods")]
+    assert limits == [{"nvidia.com/gpu": "1"}] * 2
+
+
+def test_inside_a_cluster_the_service_account_is_used(workspace, kubernetes):
+    rules = [{"apiGroups": [""], "resources": ["pods", "pods/exec", "services", "namespaces"], "verbs": ["*"]}]
+    workspace.write(kubernetes.token_with(rules), "account/token")
+    workspace.write(kubernetes.namespace, "account/namespace")
+    workspace.write((kubernetes.folder / "cert.pem").read_text(), "account/ca.crt")
+    kubernetes.spec(workspace, settings={"kubeconfig": None, "namespace": None})
+    # The testbed has a /run of its own.
+    script = 'mkdir -p /run/secrets/kubernetes.io && ln -sfn "$PWD/account" /run/secrets/kubernetes.io/serviceaccount && "$@"'
+    inside = ["bash", SCRIPTS / "kubernetes.sh", "exec", kubernetes.folder, "sh", "-c", script, "-"]
+    command = [
+        "env",
+        "KUBERNETES_SERVICE_HOST=10.96.0.1",
+        "KUBERNETES_SERVICE_PORT=443",
+        sys.executable,
+        "-m",
+        "skyplan",
+    ]
+    done = subprocess.run([*inside, *command, "apply", "-y"], cwd=workspace.folder, capture_output=True, text=True)
+    assert (done.returncode, "here/in-cluster" in done.stdout) == (0, True), done.stderr
+    assert len(kubernetes.items("pods")) == 1

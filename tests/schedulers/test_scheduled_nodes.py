@@ -3,6 +3,8 @@
 import os
 import pty
 import random
+import re
+import select
 import socket
 import subprocess
 import sys
@@ -103,10 +105,14 @@ def test_streams_ports_and_terminals_are_faithful(scheduler, tmp_path):
     with subprocess.Popen(argv, cwd=trial.folder, stdin=theirs, stdout=theirs, stderr=theirs) as process:
         os.close(theirs)
         seen = b""
-        for awaited, typed in ((b"@", f"{script}\n"), (b"ready\r", "it\n"), (b"got it", "")):
-            while awaited not in seen:
-                seen += os.read(ours, 1000)
-            os.write(ours, typed.encode())
-        assert process.wait(60) == 5
+        try:
+            for awaited, typed in ((rb"[$#] ", f"{script}\n"), (rb"ready\r", "it\n"), (rb"got it", "")):
+                while not re.search(awaited, seen):
+                    assert select.select([ours], [], [], 45)[0], seen
+                    seen += os.read(ours, 1000)
+                os.write(ours, typed.encode())
+            assert process.wait(60) == 5
+        finally:
+            process.kill()
     os.close(ours)
     trial.destroy()
