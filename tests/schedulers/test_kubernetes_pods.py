@@ -291,7 +291,7 @@ def test_inside_a_cluster_the_service_account_is_used(workspace, kubernetes):
     workspace.write((kubernetes.folder / "cert.pem").read_text(), "account/ca.crt")
     kubernetes.spec(workspace, settings={"kubeconfig": None, "namespace": None})
     # The testbed has a /run of its own.
-    script = 'mkdir -p /run/secrets/kubernetes.io && ln -sfn "$PWD/account" /run/secrets/kubernetes.io/serviceaccount && "$@"'
+    script = 'to=/run/secrets/kubernetes.io && mkdir -p $to && ln -sfn "$PWD/account" $to/serviceaccount && "$@"'
     inside = ["bash", SCRIPTS / "kubernetes.sh", "exec", kubernetes.folder, "sh", "-c", script, "-"]
     command = [
         "env",
