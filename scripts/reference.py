@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
 
 from skyplan.cli.common import Common
-from skyplan.cli.main import app
+from skyplan.cli.tree import app_for
 from skyplan.planning.effects import EFFECTS
 from skyplan.planning.support import PROVIDER_KEYS
 from skyplan.provider.capabilities import CAPABILITIES
@@ -112,7 +112,7 @@ def spec_page(kinds):
 
 def commands(group=None, path="skyplan"):
     """Each command that does something, with the words that run it."""
-    for name, command in (group or typer.main.get_command(app)).commands.items():
+    for name, command in (group or typer.main.get_command(app_for())).commands.items():
         if hasattr(command, "commands"):
             yield from commands(command, f"{path} {name}")
         elif not command.hidden:

@@ -88,8 +88,10 @@ def command(
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         # click cuts a summary that it derives, and wraps one that it is given.
-        settings.setdefault("short_help", (inspect.getdoc(function) or "").partition("\n")[0].partition(". ")[0])
-        app.command(name, epilog=f"Example: {example}", **settings)(run)
+        settings.setdefault(
+            "short_help", (inspect.getdoc(function) or "").partition("\n")[0].partition(". ")[0].rstrip(".") + "."
+        )
+        app.command(name or function.__name__.replace("_", "-"), epilog=f"Example: {example}", **settings)(run)
         return function
 
     return register

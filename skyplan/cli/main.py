@@ -3,47 +3,19 @@
 import gc
 import os
 import sys
-from typing import Annotated
 
 import typer
 
-from skyplan import __version__
 from skyplan_schemas.errors import SkyplanError
 
-from . import access, applying, inspecting, jobs, planning, prices, pull_requests, starting, state, tunnels
-
-app = typer.Typer(
-    help="Plan and apply for GPU and compute clusters.",
-    epilog="Example: skyplan init && skyplan apply",
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for module in (starting, planning, applying, inspecting, prices, access, tunnels, jobs, pull_requests):
-    app.add_typer(module.app)
-app.add_typer(state.app, name="state")
-app.add_typer(state.top)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"skyplan {__version__}")
-        raise typer.Exit
-
-
-@app.callback(invoke_without_command=True)
-def _root(
-    ctx: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
-) -> None:
-    if ctx.invoked_subcommand is None:
-        print(ctx.get_help())
+from . import pull_requests
+from .tree import app_for
 
 
 def run(args: list[str] | None = None) -> int:
     """Every failure is status 1, because 2 means that a plan has changes."""
     try:
-        status = app(args, prog_name="skyplan", standalone_mode=False)
+        status = app_for(sys.argv[1:] if args is None else args)(args, prog_name="skyplan", standalone_mode=False)
     except SkyplanError as error:
         pull_requests.annotate(error)
         from skyplan.render.terminal import error_lines, show

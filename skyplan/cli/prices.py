@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 catalog = typer.Typer(help="The price catalog.", epilog="Example: skyplan catalog update")
-app.add_typer(catalog, name="catalog")
 
 
 def _filter(*names: str, help: str, metavar: str) -> Any:
