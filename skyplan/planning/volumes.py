@@ -244,7 +244,7 @@ class _VolumePlanner:
             message = f'the volume "{missing[0]}" is a disk, which only the head node mounts'
             self.warnings.append(Notice(code="volume-on-head", name=cluster, message=message))
         self.clusters[cluster] = _with_work(
-            change.but(steps=steps, reasons=[*change.reasons, *(f'attaches "{name}" again' for name in repaired)]),
+            change.but(steps=steps, reasons=[*change.reasons, *(f'attaches "{name}"' for name in repaired)]),
             effects=sorted({*change.work.effects, Effect.ATTACH}),
             data=change.work.data | {"remount": bool(repaired), "detach": sorted(unwanted)},
         )

@@ -5,6 +5,9 @@ import re
 from werkzeug.wrappers import Response
 
 
+_GROUP_ID = "pg-0123abcd"
+
+
 def refusal(code, status=400, message="refused by the test"):
     body = f"<Response><Errors><Error><Code>{code}</Code><Message>{message}</Message></Error></Errors></Response>"
     return Response(body, status)
@@ -60,14 +63,26 @@ class Gaps:
                 return refusal("InvalidPlacementGroup.InUse")
             del self.placement_groups[group]
             return Response("<Response/>")
+        if call.action in ("CreateTags", "DeleteTags") and _GROUP_ID in call.params.values():
+            return self._tag_the_rest(call)
         if call.action == "DescribePlacementGroups":
             names = [name for name in filters_of(call)["group-name"] if (call.region, name) in self.placement_groups]
-            return _items("placementGroupSet", [{"groupName": name, "groupId": "pg-0123abcd"} for name in names])
+            return _items("placementGroupSet", [{"groupName": name, "groupId": _GROUP_ID} for name in names])
         if call.action == "DescribeCapacityReservations":
             kinds = filters_of(call)["instance-type"]
             here = [item for item in self.reservations if item["availabilityZone"].startswith(call.region)]
             return _items("capacityReservationSet", [item for item in here if item["instanceType"] in kinds])
         return None
+
+    def _tag_the_rest(self, call):
+        ids = [value for key, value in call.params.items() if key.startswith("ResourceId.") and value != _GROUP_ID]
+        tags = {}
+        for key, value in call.params.items():
+            if match := re.fullmatch(r"Tag\.(\d+)\.(Key|Value)", key):
+                tags.setdefault(match[1], {})[match[2]] = value
+        ec2 = self._cloud.client("ec2", call.region)
+        (ec2.create_tags if call.action == "CreateTags" else ec2.delete_tags)(Resources=ids, Tags=list(tags.values()))
+        return Response("<Response/>")
 
     def note(self, call, reply):
         if call.action == "RunInstances" and (name := call.params.get("Placement.GroupName")):
