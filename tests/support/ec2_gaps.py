@@ -4,7 +4,6 @@ import re
 
 from werkzeug.wrappers import Response
 
-
 _GROUP_ID = "pg-0123abcd"
 
 
