@@ -208,6 +208,11 @@ class AzureProvider(Provider[AzureConfig], Stops, Retypes, GrowsDisks, Retags, K
         asked = {"api-version": "2018-02-01", "resource": f"{session.audience}/"}
         asked |= {"msi_res_id": self.config.managed_identity or ""}
         head_last = sorted(cluster.nodes, key=lambda node: node.rank == 0)
+        if head_last and head_last[-1].data.get("anonymous"):
+            raise InvalidError(
+                f"{head_last[-1].id} was made with no managed identity, and so cannot stop its cluster",
+                "Run `az vm identity assign`, or replace the cluster.",
+            )
         settings = {
             "api": session.url,
             "token": f"{metadata}/metadata/identity/oauth2/token?{urlencode(asked)}",

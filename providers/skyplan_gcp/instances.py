@@ -41,6 +41,7 @@ def node_of(instance: Json) -> Node:
         | {key: relative(card[key]) for key in ("network", "subnetwork") if key in card},
         "boot_disk": last(boot_disk.get("source", "")),
         "local_ssd": any(disk.get("type") == "SCRATCH" for disk in instance.get("disks", [])),
+        "anonymous": not instance.get("serviceAccounts"),
         "suspended": status == "SUSPENDED",
     }
     if scheduling.get("provisioningModel") == "FLEX_START" and "created-by" in metadata:

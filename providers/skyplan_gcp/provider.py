@@ -256,6 +256,11 @@ class GcpProvider(Provider[GcpConfig], Stops, Retypes, GrowsDisks, Retags, Keeps
 
     def self_stop_program(self, cluster: Cluster) -> str:
         api, nodes = self._session.url("compute"), sorted(cluster.nodes, key=lambda node: node.rank == 0)
+        if nodes and nodes[-1].data.get("anonymous"):
+            raise InvalidError(
+                f"{nodes[-1].id} was made with no service account, and so cannot stop its cluster",
+                "Stop it and run `gcloud compute instances set-service-account`, or replace the cluster.",
+            )
         region = f"{api}/compute/v1/projects/{self._session.project}/regions/{cluster.offer.region}"
         settings = {
             # An emulator on loopback stands in for the metadata server too.

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from skyplan.provider import InvalidError
 from tests.support.fake_api import reply
 from tests.support.projects_on_clouds import documented, used
 
@@ -95,8 +96,14 @@ def test_the_head_puts_the_cluster_to_rest_with_its_own_identity(on):
     assert (plan["changes"], plan["drift"]) == ([], [])
 
 
-def test_autostop_without_an_identity_is_refused_by_the_plan(on):
+def test_autostop_without_an_identity_is_refused(on):
     assert next(iter(on.identity)) in on.refusal("plan", {"autostop": "10m"})
+    on.write()
+    on.workspace.run("apply", "-y")
+    on.provider = on.identity
+    on.write()
+    with pytest.raises(InvalidError, match="cannot stop its cluster"):
+        on.self_stop_program()
 
 
 @pytest.mark.parametrize(("eviction", "found"), [("stop", "stopped"), ("delete", "terminated")])
