@@ -10,6 +10,15 @@ from tests.support.jobs import await_lines, lines_of, local, node_home, power_of
 from tests.support.workspace import eventually
 
 
+@pytest.fixture
+def start(workspace):
+    """A service never ends by itself, and would keep pytest from exiting after a failure."""
+    started = []
+    yield lambda *args: started.append(workspace.start(*args)) or started[-1]
+    for process in started:
+        process.wait(0)
+
+
 def lose(workspace, name, rank=0):
     folder = node_home(workspace, name, rank).parent
     power_off(folder / "home")
@@ -20,7 +29,7 @@ def history(workspace):
     return [event for entry in load(workspace.folder / "skyplan.yaml").home.history() for event in entry.events]
 
 
-def test_a_pre_empted_spot_job_ends_from_its_checkpoint(workspace, cloud, sshd, tmp_path):
+def test_a_pre_empted_spot_job_ends_from_its_checkpoint(workspace, start, cloud, sshd, tmp_path):
     bucket = tmp_path / "bucket"
     bucket.mkdir()
     run = f"""
@@ -29,25 +38,32 @@ def test_a_pre_empted_spot_job_ends_from_its_checkpoint(workspace, cloud, sshd, 
         echo step-3 > "$checkpoint"; sleep 600
     """
     resources = {"infra": "aws/us-east-1", "instance_type": "m5.large", "image_id": "ami-12c6146b", "use_spot": True}
-    top = {"providers": {"aws": cloud.on_loopback(sshd, 2)}, "ssh": {"identity_file": str(sshd.key), "user": sshd.user}}
+    top = {"providers": {"aws": cloud.on_loopback(sshd, 1)}, "ssh": {"identity_file": str(sshd.key), "user": sshd.user}}
     workspace.spec(top, c={"resources": resources, "setup": "echo prepared > ~/prepared", "run": run})
+    assert "needs-reconcile" in [warning["code"] for warning in workspace.plan()["warnings"]]
     workspace.apply()
     eventually(lambda: any(path.read_text() for path in bucket.iterdir()))
     (old,) = workspace.ids("c")
-    service = workspace.start("reconcile", "--until-done", "--interval", "0.5s")
-    sshd.hosts[0].stop()
-    power_off(sshd.hosts[0].home)
+    service = start("reconcile", "--until-done", "--interval", "0.5s")
+    host = sshd.hosts[0]
+    host.stop()
+    power_off(host.home)
+    # moto gives the address out again, so what answers there next is a blank machine.
+    shutil.rmtree(host.home)
+    host.home.mkdir()
+    host.new_host_key()
     cloud.client().terminate_instances(InstanceIds=[old])
+    host.start()
     ended = service.wait()
     assert ended.status == 0, ended.err
     assert workspace.ids("c") != [old] and len(list(bucket.iterdir())) == 1
     assert workspace.run("logs", "c").out == "resumed at step-3\nprepared\n"
     assert any(f"({old}) was lost" in event for event in history(workspace))
     assert workspace.actions() == {}
-    power_off(sshd.hosts[1].home)
+    power_off(host.home)
 
 
-def test_it_repairs_towards_the_last_apply_and_survives_being_killed(workspace, tmp_path):
+def test_it_repairs_towards_the_last_apply_and_survives_being_killed(workspace, start, tmp_path):
     starts, stages = tmp_path / "starts", tmp_path / "stages"
     run = f'echo "$SKYPILOT_TASK_ID $(cat file ready | xargs)" >> {starts}; sleep 600'
     setup = f"echo x >> {stages}; {until_exists(tmp_path / 'go')}; echo ready > ready"
@@ -64,7 +80,7 @@ def test_it_repairs_towards_the_last_apply_and_survives_being_killed(workspace, 
     workspace.write("edited", "app/file")
     assert "files that were last applied" in workspace.run("reconcile", "--until-done", status=1).err
     workspace.write("applied\n", "app/file")
-    service = workspace.start("reconcile")
+    service = start("reconcile")
     await_lines(stages, 3)
     service.signal()
     service.wait()
@@ -81,10 +97,10 @@ def test_it_repairs_towards_the_last_apply_and_survives_being_killed(workspace, 
         assert workspace.run("reconcile", "--once").err == ""
 
 
-def test_a_destroyed_cluster_stays_destroyed(workspace):
+def test_a_destroyed_cluster_stays_destroyed(workspace, start):
     workspace.spec(c=local("sleep 600"), witness=local())
     workspace.apply()
-    service = workspace.start("reconcile", "--interval", "0.2s")
+    service = start("reconcile", "--interval", "0.2s")
     workspace.run("destroy", "-y", "--target", "c", "--lock-timeout", "2m")
     lose(workspace, "witness")
     eventually(lambda: "witness: repaired" in service.said())
