@@ -1,0 +1,5 @@
+"""DigitalOcean's Droplets."""
+
+from .provider import DigitalOceanProvider
+
+__all__ = ["DigitalOceanProvider"]

@@ -1,0 +1,249 @@
+"""Droplets, behind a firewall for each cluster. Their names say whose they are."""
+
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from skyplan.provider import (
+    Allocation,
+    Batch,
+    CapacityError,
+    CloudConfig,
+    Cluster,
+    Effect,
+    Identity,
+    Listing,
+    LiveOffers,
+    Node,
+    Offer,
+    Power,
+    ProviderError,
+    Query,
+    QuotaError,
+    ResourceRequest,
+    Shape,
+    Stops,
+    Surroundings,
+    Traits,
+    TransientError,
+)
+from skyplan.provider.http import Refusal
+from skyplan.provider.name_tags import owning_name, read_name
+from skyplan.provider.renting import cards, fitting, key_name, one_by_one, power, same_key, unshifted
+from skyplan.provider.rest import KeyFile, RestProvider
+from skyplan_schemas.resources import Port, merge_ports
+
+_STATUSES = {"new": Power.PENDING, "active": Power.RUNNING, "off": Power.STOPPED}
+_NO_CAPACITY = re.compile(r"(size|region).*(not available|unavailable)|capacity|out of stock", re.IGNORECASE)
+_NOTE = "a stopped Droplet costs as much as a running one"
+_ALL = [{"protocol": protocol, "ports": "0"} for protocol in ("tcp", "udp", "icmp")]
+# Clusters share the account's copy of a key, which must not go between another's look for it and its create.
+_KEYS = threading.Lock()
+
+
+def _shape(size: dict[str, Any], wanted: ResourceRequest | None = None) -> Shape:
+    gpu = size.get("gpu_info") or {}
+    count, memory = gpu.get("count", 0), (gpu.get("vram") or {}).get("amount")
+    return Shape(
+        instance_type=size["slug"],
+        cpus=size["vcpus"],
+        memory=size["memory"] / 1024,
+        accelerators=cards(gpu.get("model", ""), count, wanted),
+        accelerator_memory=memory / count if memory and count else None,
+    )
+
+
+def _image(cluster: Cluster) -> str | int:
+    if image := cluster.resources.image_in(cluster.offer.region):
+        return int(image) if image.isdecimal() else image
+    size = cluster.offer.instance_type or ""
+    if not size.startswith("gpu-"):
+        return "ubuntu-24-04-x64"
+    # Despite their names, these two are for every NVIDIA card.
+    return "gpu-amd-base" if size.startswith("gpu-mi") else f"gpu-h100x{8 if 'x8-' in size else 1}-base"
+
+
+def _tag(cluster: Cluster) -> str:
+    """On the cluster's Droplets, and also the name of the firewall that covers them."""
+    return f"{cluster.resource_name}-{cluster.offer.region}"
+
+
+def _ports(firewall: dict[str, Any]) -> list[Port]:
+    return merge_ports(
+        [
+            Port(port="1-65535" if rule["ports"] in ("0", "all") else rule["ports"], allowed_cidrs=addresses)
+            for rule in firewall.get("inbound_rules") or []
+            if rule["protocol"] != "icmp" and (addresses := rule["sources"].get("addresses"))
+        ]
+    )
+
+
+class DigitalOceanProvider(RestProvider[CloudConfig], LiveOffers, Stops):
+    vendor = "DigitalOcean"
+    base_url = "https://api.digitalocean.com/v2"
+    key_sources = (
+        "DIGITALOCEAN_TOKEN",
+        "DIGITALOCEAN_ACCESS_TOKEN",
+        KeyFile("~/.config/doctl/config.yaml", "access-token"),
+        KeyFile("~/Library/Application Support/doctl/config.yaml", "access-token"),
+    )
+    per_second = 4
+    ssh_user = "root"
+    traits = Traits(
+        honours=frozenset(
+            {"ssh.allowed_cidrs", *(f"resources.{key}" for key in ("region", "instance_type", "image_id", "ports"))}
+        ),
+        ignores={"resources.disk_size": "the disk comes with the size"},
+        effects={"resources.disk_size": Effect.RECORD},
+        address_survives_stop=True,
+        catalog="do",
+        disk_prices={"": 0},
+        login_hint="Run `doctl auth init`, or set DIGITALOCEAN_TOKEN",
+        tested_against="a stand-in checked against the vendor's OpenAPI files",
+    )
+
+    def classify(self, refusal: Refusal) -> ProviderError | None:
+        words = refusal.message.lower()
+        if refusal.status != 422 or "image" in words:
+            return None
+        if "pending event" in words:
+            return TransientError(refusal.message, refused=True)
+        if "limit" in words or "account tier" in words:
+            return QuotaError(refusal.message, "Ask DigitalOcean to raise the limit.", scope="account")
+        return CapacityError(refusal.message, scope="region") if _NO_CAPACITY.search(words) else None
+
+    def identity(self) -> Identity:
+        account = self.api.call("GET", "/account")["account"]
+        owner = account.get("team") or account
+        return Identity(owner["uuid"], f"the team {owner.get('name') or owner['uuid']}")
+
+    def _all(self, path: str, key: str, **query: str) -> list[dict[str, Any]]:
+        def following(page: Any) -> dict[str, str] | None:
+            number = re.search(r"[?&]page=(\d+)", ((page.get("links") or {}).get("pages") or {}).get("next", ""))
+            return {"page": number[1]} if number else None
+
+        pages = self.api.pages(path, following, {"per_page": 200, **query})
+        return [item for page in unshifted(pages, lambda page: page["meta"]["total"]) for item in page[key] or []]
+
+    def _droplets(self) -> list[dict[str, Any]]:
+        # The plain list leaves GPU Droplets out.
+        both = self._all("/droplets", "droplets") + self._all("/droplets", "droplets", type="gpus")
+        return list({droplet["id"]: droplet for droplet in both}.values())
+
+    def offers(self, resources: ResourceRequest) -> list[Offer]:
+        offers = (
+            Offer(
+                **dict(_shape(size, resources)),
+                provider=self.context.name,
+                region=region,
+                price=size["price_hourly"],
+                stopped_price=size["price_hourly"],
+                disk_price=0,
+                note=_NOTE,
+            )
+            for size in self._all("/sizes", "sizes")
+            if size["available"] and not size["slug"].endswith("-spot")
+            for region in size["regions"]
+        )
+        return fitting(self, resources, offers)
+
+    def machines(self) -> Iterator[tuple[str, Node]]:
+        for droplet in self._droplets():
+            ownership, rank = read_name(droplet["name"])
+            addresses = {item["type"]: item["ip_address"] for item in reversed(droplet["networks"].get("v4") or [])}
+            node = Node(
+                id=str(droplet["id"]),
+                **power(_STATUSES, droplet["status"]),
+                ownership=ownership,
+                rank=rank,
+                ip=addresses.get("public"),
+                internal_ip=addresses.get("private"),
+                shape=_shape(droplet["size"]),
+            )
+            yield droplet["region"]["slug"], node
+
+    def list_nodes(self, query: Query) -> Listing:
+        listing = super().list_nodes(query)
+        owners = {f"skyplan-{n.ownership.uid}-{query.region}": n.ownership for n in listing.nodes if n.ownership.uid}
+        if query.nodes_only or not owners or not query.region:
+            return listing
+        ports = {item["name"]: _ports(item) for item in self._all("/firewalls", "firewalls") if item["name"] in owners}
+        # A Droplet with no firewall is open on every port.
+        everything = [Port(port="1-65535")]
+        found = [Surroundings(ownership=owner, ports=ports.get(name, everything)) for name, owner in owners.items()]
+        return listing.but(surroundings=found)
+
+    def _firewalls(self, cluster: Cluster) -> list[str]:
+        return [item["id"] for item in self._all("/firewalls", "firewalls") if item["name"] == _tag(cluster)]
+
+    def prepare(self, cluster: Cluster) -> dict[str, Any]:
+        tag = _tag(cluster)
+        listed = [
+            {"protocol": "tcp", "ports": p.port, "sources": {"addresses": p.allowed_cidrs}} for p in cluster.open_ports
+        ]
+        body = {
+            "name": tag,
+            "tags": [tag],
+            "inbound_rules": [*listed, *({**rule, "sources": {"tags": [tag]}} for rule in _ALL)],
+            "outbound_rules": [{**rule, "destinations": {"addresses": ["0.0.0.0/0", "::/0"]}} for rule in _ALL],
+        }
+        self.api.call("POST", "/tags", {"name": tag})
+        if firewalls := self._firewalls(cluster):
+            self.api.call("PUT", f"/firewalls/{firewalls[0]}", body)
+        else:
+            self.api.call("POST", "/firewalls", body)
+        return {}
+
+    def release(self, cluster: Cluster) -> None:
+        for firewall in self._firewalls(cluster):
+            self.api.call("DELETE", f"/firewalls/{firewall}", harmless=[404])
+        self.api.call("DELETE", f"/tags/{_tag(cluster)}", harmless=[404])
+        name = key_name(cluster)
+        with _KEYS:
+            if any(name in droplet["tags"] for droplet in self._droplets()):
+                return
+            for key in self._all("/account/keys", "ssh_keys"):
+                if key["name"] == name:
+                    self.api.call("DELETE", f"/account/keys/{key['id']}", harmless=[404])
+            self.api.call("DELETE", f"/tags/{name}", harmless=[404])
+
+    def _key(self, cluster: Cluster) -> object:
+        """An account holds a key only once, so a copy that somebody else registered is used, and left."""
+        for key in self._all("/account/keys", "ssh_keys"):
+            if same_key(key["public_key"], cluster.public_key):
+                return key["id"]
+        body = {"name": key_name(cluster), "public_key": cluster.public_key}
+        return self.api.call("POST", "/account/keys", body)["ssh_key"]["id"]
+
+    def create(self, cluster: Cluster, batch: Batch) -> Allocation:
+        def make(rank: int) -> object:
+            return self.api.call("POST", "/droplets", body | {"name": owning_name(cluster, batch, rank, 63)})[
+                "droplet"
+            ]["id"]
+
+        with _KEYS:
+            body = {
+                "region": batch.offer.region,
+                "size": batch.offer.instance_type,
+                "image": _image(cluster),
+                "ssh_keys": [self._key(cluster)],
+                "tags": [_tag(cluster), key_name(cluster)],
+            }
+            return one_by_one(cluster, batch, make)
+
+    def _act(self, nodes: Sequence[Node], action: str, unless: str) -> None:
+        for node in nodes:
+            # Asking for the state that it is in is an error.
+            if self.api.call("GET", f"/droplets/{node.id}")["droplet"]["status"] != unless:
+                self.api.call("POST", f"/droplets/{node.id}/actions", {"type": action})
+
+    def stop(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        self._act(nodes, "shutdown", unless="off")
+
+    def start(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        self._act(nodes, "power_on", unless="active")
+
+    def terminate(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            self.api.call("DELETE", f"/droplets/{node.id}", harmless=[404])

@@ -1,0 +1,5 @@
+"""Lambda's on-demand cloud."""
+
+from .provider import LambdaProvider
+
+__all__ = ["LambdaProvider"]

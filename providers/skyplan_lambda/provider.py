@@ -1,0 +1,192 @@
+"""Instances, with a key and a firewall ruleset for each cluster."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from skyplan.provider import (
+    Allocation,
+    Batch,
+    CapacityError,
+    CloudConfig,
+    Cluster,
+    ClusterRequest,
+    Effect,
+    Listing,
+    LiveOffers,
+    Node,
+    Offer,
+    Power,
+    ProviderError,
+    Query,
+    QuotaError,
+    ResourceRequest,
+    Shape,
+    Surroundings,
+    Traits,
+    TransientError,
+    batch_tags,
+    read_tags,
+)
+from skyplan.provider.gpu_names import gpu_memory
+from skyplan.provider.http import Refusal
+from skyplan.provider.renting import cards, fits, fitting, key_name, one_by_one, open_port_obstacles, power
+from skyplan.provider.rest import KeyFile, RestProvider
+from skyplan_schemas.resources import Port, merge_ports
+
+_STATUSES = {
+    "booting": Power.PENDING,
+    "active": Power.RUNNING,
+    "terminating": Power.TERMINATING,
+    "terminated": Power.TERMINATED,
+    "preempted": Power.TERMINATED,
+}
+_NO_FIREWALL = "us-south-1"
+
+
+def _shape(kind: dict[str, Any], wanted: ResourceRequest | None = None) -> Shape:
+    specs, label = kind["specs"], re.sub(r"(\d) GB", r"\1GB", kind["gpu_description"])
+    return Shape(
+        instance_type=kind["name"],
+        cpus=specs["vcpus"],
+        memory=specs["memory_gib"],
+        accelerators=cards(label, specs["gpus"], wanted),
+        accelerator_memory=gpu_memory(label),
+    )
+
+
+def _ports(ruleset: dict[str, Any]) -> list[Port]:
+    ranges = [(rule.get("port_range") or [1, 65535], rule) for rule in ruleset["rules"] if rule["protocol"] != "icmp"]
+    return merge_ports([Port(port=f"{a}-{b}", allowed_cidrs=[rule["source_network"]]) for (a, b), rule in ranges])
+
+
+def _local_name(cluster: Cluster) -> str:
+    """During a failover, one region's are released after another's were made."""
+    return f"{cluster.resource_name}-{cluster.offer.region}"
+
+
+class LambdaProvider(RestProvider[CloudConfig], LiveOffers):
+    vendor = "Lambda"
+    base_url = "https://cloud.lambda.ai/api/v1"
+    key_sources = ("LAMBDA_API_KEY", KeyFile("~/.lambda_cloud/lambda_keys", "api_key"))
+    per_second = 1
+    traits = Traits(
+        honours=frozenset(f"resources.{key}" for key in ("region", "instance_type", "image_id", "ports", "labels")),
+        ignores={"resources.disk_size": "the disk comes with the instance type"},
+        effects={"resources.disk_size": Effect.RECORD},
+        catalog="lambda",
+        disk_prices={"": 0},
+        login_hint="Put `api_key = KEY` in ~/.lambda_cloud/lambda_keys, or set LAMBDA_API_KEY",
+        tested_against="a stand-in checked against a third party's copy of the vendor's OpenAPI file",
+    )
+
+    def classify(self, refusal: Refusal) -> ProviderError | None:
+        error = refusal.body.get("error") if isinstance(refusal.body, dict) else None
+        code = str(error.get("code")) if isinstance(error, dict) else ""
+        if code.endswith("insufficient-capacity"):
+            return CapacityError(refusal.message, scope="region")
+        if code.endswith("quota-exceeded"):
+            return QuotaError(refusal.message, scope="account")
+        return TransientError(refusal.message, refused=True) if code.endswith("in-use") else None
+
+    def _all(self, what: str) -> Any:
+        return self.api.call("GET", f"/{what}")["data"]
+
+    def offers(self, resources: ResourceRequest) -> list[Offer]:
+        def offer(kind: dict[str, Any], region: str) -> Offer:
+            shape, price = dict(_shape(kind, resources)), kind["price_cents_per_hour"] / 100
+            return Offer(**shape, provider=self.context.name, region=region, price=price, disk_price=0)
+
+        types = self._all("instance-types").values()
+        stock = [offer(t["instance_type"], r["name"]) for t in types for r in t["regions_with_capacity_available"]]
+        if resources.provider and not any(fits(self, resources, item) for item in stock):
+            # Whoever names Lambda may want to wait for it.
+            note = "Lambda has none in stock now: `--retry-until-up` waits for one"
+            regions = [region["name"] for region in self._all("regions")]
+            stock = [offer(t["instance_type"], region).but(note=note) for t in types for region in regions]
+        return fitting(self, resources, stock)
+
+    def obstacles(self, request: ClusterRequest, offer: Offer) -> Iterator[str]:
+        resources = request.resources[offer.choice]
+        for key, value in resources.labels.items():
+            if not re.fullmatch(r"[a-z][a-z0-9:-]{1,54}", key) or len(value) > 128:
+                yield f'the label "{key}" needs a key of 2 to 55 of a-z, 0-9, "-" and ":", and a value of up to 128'
+        if any(":" in cidr for port in resources.ports for cidr in port.allowed_cidrs):
+            yield f'"resources.ports" takes only IPv4 ranges on {offer.provider}'
+        if offer.region == _NO_FIREWALL:
+            yield from open_port_obstacles(request, offer)
+
+    def machines(self) -> Iterator[tuple[str, Node]]:
+        for item in self._all("instances"):
+            ownership, rank = read_tags({tag["key"]: tag["value"] for tag in item.get("tags") or []})
+            node = Node(
+                id=item["id"],
+                **power(_STATUSES, item["status"]),
+                ownership=ownership,
+                rank=rank,
+                ip=item.get("ip"),
+                internal_ip=item.get("private_ip"),
+                shape=_shape(item["instance_type"]),
+            )
+            yield item["region"]["name"], node
+
+    def list_nodes(self, query: Query) -> Listing:
+        listing = super().list_nodes(query)
+        if query.nodes_only or not listing.nodes:
+            return listing
+        owners = {f"skyplan-{node.ownership.uid}-{query.region}": node.ownership for node in listing.nodes}
+        rulesets = [item for item in self._all("firewall-rulesets") if item["name"] in owners]
+        return listing.but(surroundings=[Surroundings(ownership=owners[r["name"]], ports=_ports(r)) for r in rulesets])
+
+    def _rulesets(self, cluster: Cluster) -> list[str]:
+        return [item["id"] for item in self._all("firewall-rulesets") if item["name"] == _local_name(cluster)]
+
+    def prepare(self, cluster: Cluster) -> dict[str, Any]:
+        key = f"{_local_name(cluster)}-{key_name(cluster)[-8:]}"
+        if cluster.public_key and all(item["name"] != key for item in self._all("ssh-keys")):
+            self.api.call("POST", "/ssh-keys", {"name": key, "public_key": cluster.public_key})
+        if cluster.offer.region == _NO_FIREWALL:
+            return {"key": key, "rulesets": []}
+        rules = [
+            {"protocol": "tcp", "port_range": port.bounds, "source_network": cidr, "description": "skyplan"}
+            for port in cluster.open_ports
+            for cidr in port.allowed_cidrs
+        ]
+        # It is made even with no ports, as a ruleset can be attached only at launch.
+        if rulesets := self._rulesets(cluster):
+            self.api.call("PATCH", f"/firewall-rulesets/{rulesets[0]}", {"rules": rules})
+        else:
+            body = {"name": _local_name(cluster), "region": cluster.offer.region, "rules": rules}
+            rulesets = [self.api.call("POST", "/firewall-rulesets", body)["data"]["id"]]
+        return {"key": key, "rulesets": rulesets[:1]}
+
+    def release(self, cluster: Cluster) -> None:
+        for ruleset in self._rulesets(cluster):
+            self.api.call("DELETE", f"/firewall-rulesets/{ruleset}", harmless=[404])
+        for key in self._all("ssh-keys"):
+            if key["name"].rpartition("-")[0] == _local_name(cluster):
+                self.api.call("DELETE", f"/ssh-keys/{key['id']}", harmless=[404])
+
+    def create(self, cluster: Cluster, batch: Batch) -> Allocation:
+        prepared, image = cluster.prepared or self.prepare(cluster), cluster.resources.image_in(batch.offer.region)
+
+        def launch(rank: int) -> object:
+            tags = cluster.tags | batch_tags(batch, rank)
+            body = {
+                "region_name": batch.offer.region,
+                "instance_type_name": batch.offer.instance_type,
+                "name": cluster.node_name(batch, rank),
+                "ssh_key_names": [prepared["key"]],
+                "firewall_rulesets": [{"id": ruleset} for ruleset in prepared["rulesets"]],
+                "tags": [{"key": key, "value": value} for key, value in tags.items()],
+            }
+            if image:
+                body["image"] = {"id" if re.fullmatch(r"[0-9a-f-]{32,36}", image) else "family": image}
+            return self.api.call("POST", "/instance-operations/launch", body)["data"]["instance_ids"][0]
+
+        return one_by_one(cluster, batch, launch)
+
+    def terminate(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        # One that is gone would fail a call for them all.
+        for node in nodes:
+            self.api.call("POST", "/instance-operations/terminate", {"instance_ids": [node.id]}, harmless=[404])

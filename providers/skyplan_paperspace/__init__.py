@@ -1,0 +1,5 @@
+"""Paperspace's machines."""
+
+from .provider import PaperspaceProvider
+
+__all__ = ["PaperspaceProvider"]

@@ -1,0 +1,173 @@
+"""Machines, with a private network and a start-up script for each cluster. Their names say whose they are."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from skyplan.provider import (
+    Allocation,
+    Batch,
+    CapacityError,
+    CloudConfig,
+    Cluster,
+    ClusterRequest,
+    CredentialsError,
+    Identity,
+    Node,
+    Offer,
+    Power,
+    ProviderError,
+    QuotaError,
+    ResourceRequest,
+    Shape,
+    Stops,
+    Traits,
+)
+from skyplan.provider.http import Refusal
+from skyplan.provider.name_tags import owning_name, read_name
+from skyplan.provider.renting import admitting_script, one_by_one, power
+from skyplan.provider.rest import KeyFile, RestProvider
+
+_STATUSES = {"ready": Power.RUNNING, "off": Power.STOPPED, "stopping": Power.STOPPING}
+_STATUSES |= dict.fromkeys(("provisioning", "starting", "restarting", "serviceready", "upgrading"), Power.PENDING)
+# As the catalog spells them.
+_REGIONS = {"ny2": "East Coast (NY2)", "ca1": "West Coast (CA1)", "ams1": "Europe (AMS1)"}
+_DISK_SIZES = (100, 250, 500, 1000, 2000)
+# ML-in-a-Box for GPUs, and Ubuntu Server for the rest.
+_TEMPLATES = {"H100x8": "t7vp562h", "H100": "tilqt47t", "A100-80Gx8": "tvimtol9", "A100-80G": "tqqsxr6b"}
+_GPU_TEMPLATE, _CPU_TEMPLATE = "twnlo3zj", "t0nspur5"
+_NO_CAPACITY = re.compile(r"capacity|out of stock|(not|no longer) (currently )?available|unavailable", re.IGNORECASE)
+_NOTE = "a stopped Paperspace machine still pays for its disk, and its GPU may be out of stock at the start"
+
+
+def _code(region: str) -> str:
+    return region.rpartition("(")[2].rstrip(")").lower()
+
+
+def _local_name(cluster: Cluster) -> str:
+    return f"{cluster.resource_name}-{_code(cluster.offer.region)}"
+
+
+def _disk_size(resources: ResourceRequest) -> int | None:
+    """The next size up, except that skyplan's default of 256 GB should not buy 500."""
+    asked = 250 if resources.disk_size == ResourceRequest().disk_size else resources.disk_size
+    return next((size for size in _DISK_SIZES if size >= asked), None)
+
+
+class PaperspaceProvider(RestProvider[CloudConfig], Stops):
+    vendor = "Paperspace"
+    base_url = "https://api.paperspace.com/v1"
+    key_sources = ("PAPERSPACE_API_KEY", KeyFile("~/.paperspace/config.json", "apiKey"))
+    ssh_user = "paperspace"
+    traits = Traits(
+        honours=frozenset(f"resources.{key}" for key in ("region", "instance_type", "image_id", "disk_size")),
+        catalog="paperspace",
+        login_hint='Put {"apiKey": "KEY"} in ~/.paperspace/config.json, or set PAPERSPACE_API_KEY',
+        tested_against="a stand-in written from our reading of the types in the vendor's CLI",
+    )
+
+    def classify(self, refusal: Refusal) -> ProviderError | None:
+        # A gateway's "Service Unavailable" does not say that nothing was made.
+        if refusal.status >= 500 or refusal.status in (401, 429):
+            return None
+        if re.search(r"limit|quota|approv", refusal.message, re.IGNORECASE):
+            return QuotaError(refusal.message, "Ask Paperspace for access to this type.", scope="account")
+        return CapacityError(refusal.message, scope="region") if _NO_CAPACITY.search(refusal.message) else None
+
+    def identity(self) -> Identity:
+        if not (session := self.api.call("GET", "/auth/session")):
+            raise CredentialsError("Paperspace does not know this API key", self.traits.login_hint)
+        return Identity(session["team"]["id"], f"the team {session['team']['namespace']}")
+
+    def default_regions(self) -> list[str]:
+        return self.config.regions or [_REGIONS["ny2"]]
+
+    def refine(self, offers: list[Offer], resources: ResourceRequest) -> list[Offer]:
+        return [offer.but(note=_NOTE) for offer in offers]
+
+    def obstacles(self, request: ClusterRequest, offer: Offer) -> Iterator[str]:
+        if not _disk_size(request.resources[offer.choice]):
+            yield f'"resources.disk_size" is at most {_DISK_SIZES[-1]} on {offer.provider}'
+
+    def _all(self, path: str) -> list[dict[str, Any]]:
+        pages = self.api.pages(
+            path, lambda page: {"after": page["nextPage"]} if page["hasMore"] else None, {"limit": 100}
+        )
+        return [item for page in pages for item in page["items"]]
+
+    def machines(self) -> Iterator[tuple[str, Node]]:
+        for item in self._all("/machines"):
+            ownership, rank = read_name(item["name"])
+            node = Node(
+                id=item["id"],
+                **power(_STATUSES, item["state"]),
+                ownership=ownership,
+                rank=rank,
+                ip=item.get("publicIp"),
+                internal_ip=item.get("privateIp"),
+                shape=Shape(instance_type=item["machineType"]),
+            )
+            yield _REGIONS.get(_code(item["region"]), item["region"]), node
+
+    def _own(self, cluster: Cluster, path: str) -> list[str]:
+        return [item["id"] for item in self._all(path) if item["name"] == _local_name(cluster)]
+
+    def prepare(self, cluster: Cluster) -> dict[str, Any]:
+        def ensured(path: str, **body: object) -> object:
+            found = self._own(cluster, path)
+            return found[0] if found else self.api.call("POST", path, {"name": _local_name(cluster), **body})["id"]
+
+        if not cluster.nodes:
+            # One from before a replacement may hold another key, and the API does not show a script's text.
+            self._remove(cluster, "/startup-scripts")
+        return {
+            "networkId": ensured("/private-networks", region=_code(cluster.offer.region)),
+            "startupScriptId": ensured(
+                "/startup-scripts", script=admitting_script(cluster, self.ssh_user), isRunOnce=True
+            ),
+        }
+
+    def _remove(self, cluster: Cluster, path: str) -> None:
+        for found in self._own(cluster, path):
+            self.api.call("DELETE", f"{path}/{found}", harmless=[404])
+
+    def release(self, cluster: Cluster) -> None:
+        self._remove(cluster, "/startup-scripts")
+        self._remove(cluster, "/private-networks")
+
+    def create(self, cluster: Cluster, batch: Batch) -> Allocation:
+        kind = batch.offer.instance_type or ""
+        template = _TEMPLATES.get(kind, _CPU_TEMPLATE if re.fullmatch(r"C\d+", kind) else _GPU_TEMPLATE)
+        body = {
+            **(cluster.prepared or self.prepare(cluster)),
+            "machineType": kind,
+            "region": _code(batch.offer.region),
+            "templateId": cluster.resources.image_in(batch.offer.region) or template,
+            "diskSize": _disk_size(cluster.resources),
+            "publicIpType": "none" if self.config.use_internal_ips else "dynamic",
+            "enableNvlink": kind.endswith("x8"),
+            "emailPassword": False,
+            "startOnCreate": True,
+        }
+
+        def make(rank: int) -> object:
+            return self.api.call("POST", "/machines", body | {"name": owning_name(cluster, batch, rank, 120)})["data"][
+                "id"
+            ]
+
+        return one_by_one(cluster, batch, make)
+
+    def _act(self, nodes: Sequence[Node], action: str, only_from: str) -> None:
+        for node in nodes:
+            if self.api.call("GET", f"/machines/{node.id}")["state"] == only_from:
+                self.api.call("PATCH", f"/machines/{node.id}/{action}")
+
+    def stop(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        self._act(nodes, "stop", only_from="ready")
+
+    def start(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        self._act(nodes, "start", only_from="off")
+
+    def terminate(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            self.api.call("DELETE", f"/machines/{node.id}", harmless=[404])

@@ -1,0 +1,214 @@
+"""Pods are containers, reached on a mapped port. Their names say whose they are."""
+
+import base64
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from skyplan.provider import (
+    Allocation,
+    Batch,
+    CapacityError,
+    CloudConfig,
+    Cluster,
+    ClusterRequest,
+    Effect,
+    LiveOffers,
+    Node,
+    Offer,
+    Power,
+    ProviderError,
+    ResourceRequest,
+    Shape,
+    Stops,
+    Traits,
+)
+from skyplan.provider.http import Refusal
+from skyplan.provider.name_tags import owning_name, read_name
+from skyplan.provider.renting import (
+    HOURS_A_MONTH,
+    cards,
+    container_obstacles,
+    fitting,
+    listed_ports,
+    one_by_one,
+    open_port_obstacles,
+    power,
+    unconnected_obstacles,
+)
+from skyplan.provider.rest import KeyFile, RestProvider
+from skyplan_schemas.quantities import Accelerators
+
+_IMAGE = "runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404"
+_STATUSES = {
+    "PROVISIONING": Power.PENDING,
+    "STARTING": Power.PENDING,
+    "RUNNING": Power.RUNNING,
+    "EXITED": Power.STOPPED,
+    "TERMINATED": Power.TERMINATED,
+}
+_DISK_PRICE = 0.10
+_NOTE = (
+    "a stop erases a RunPod pod's disk, all but /workspace with `workspace_size`, and its GPU may be gone at the start"
+)
+
+
+class RunPodConfig(CloudConfig):
+    community_cloud: bool = False
+    """Rent from the cheaper Community Cloud instead of the Secure Cloud."""
+    global_networking: bool = False
+    """Give pods private addresses, which jobs on several nodes need."""
+    workspace_size: int | None = Field(default=None, ge=10)
+    """GB for /workspace, which survives a stop."""
+
+
+def _country(data_center: str) -> str:
+    """The catalog's region: US-TX-3 is in US, and EU-RO-1 in RO."""
+    first, _, rest = data_center.partition("-")
+    return rest.partition("-")[0] if first in ("EU", "EUR", "AP", "OC", "SEA") else first
+
+
+def _shape(gpu: str, count: int, cloud: str, wanted: ResourceRequest | None = None) -> Shape:
+    name = "-".join(word for word in gpu.split() if word not in ("NVIDIA", "GeForce"))
+    return Shape(instance_type=f"{count}x_{name}_{cloud}", accelerators=cards(gpu, count, wanted))
+
+
+def _node(pod: dict[str, Any]) -> Node:
+    ownership, rank = read_name(pod["name"])
+    direct, gpu = (pod.get("ssh") or {}).get("direct") or {}, pod.get("gpu")
+    state = power(_STATUSES, pod["status"])
+    if state["status"] == Power.RUNNING and not direct:
+        state = {"status": Power.PENDING, "reason": "its SSH port is not mapped yet"}
+    mapped = (pod.get("runtime") or {}).get("ports") or []
+    return Node(
+        id=pod["id"],
+        **state,
+        failure="capacity" if pod["status"] == "ERROR" else None,
+        ownership=ownership,
+        rank=rank,
+        ip=direct.get("host"),
+        internal_ip=(pod.get("globalNetworking") or {}).get("ip"),
+        zone=pod["dataCenterId"],
+        shape=_shape(gpu["id"], gpu.get("count", 1), pod["cloud"]) if gpu else Shape(),
+        disk_size=pod.get("disk"),
+        boot=pod.get("startedAt"),
+        data={
+            "ssh_port": direct.get("port"),
+            "ports": {str(port["private"]): port["public"] for port in mapped if port.get("public")},
+        },
+    )
+
+
+def _start_command() -> str:
+    script = base64.b64encode(Path(__file__).with_name("start_sshd.sh").read_bytes()).decode()
+    return f"sh -c 'echo {script} | base64 -d >/tmp/skyplan-start && exec sh /tmp/skyplan-start'"
+
+
+class RunPodProvider(RestProvider[RunPodConfig], LiveOffers, Stops):
+    vendor = "RunPod"
+    base_url = "https://api.runpod.io/v2"
+    config_model = RunPodConfig
+    key_sources = (
+        "RUNPOD_API_KEY",
+        KeyFile("~/.runpod/config.toml", "api_key"),
+        KeyFile("~/.runpod/config.toml", "apikey"),
+    )
+    ssh_user = "root"
+    traits = Traits(
+        honours=frozenset(
+            f"resources.{key}" for key in ("region", "zone", "instance_type", "container", "ports", "disk_size")
+        ),
+        effects={"resources.container": Effect.REPLACE, "resources.ports": Effect.REPLACE},
+        catalog="runpod",
+        disk_prices={"": _DISK_PRICE},
+        login_hint="Run `runpod config`, or set RUNPOD_API_KEY",
+        tested_against="a stand-in checked against the vendor's OpenAPI file",
+    )
+
+    def classify(self, refusal: Refusal) -> ProviderError | None:
+        # No capacity has no code of its own, and RunPod's advice for a 400 is to try the next candidate.
+        if refusal.status == 400 or (refusal.status == 403 and "pool" in refusal.message.lower()):
+            return CapacityError(refusal.message)
+        return None
+
+    def offers(self, resources: ResourceRequest) -> list[Offer]:
+        if resources.cpus or resources.memory or not (resources.accelerators or resources.instance_type):
+            raise CapacityError("RunPod's pods are chosen by `accelerators` alone", "Leave `cpus` and `memory` out.")
+        written = (resources.instance_type or "").partition("x_")[0]
+        count = int(written) if written.isdecimal() else 1
+        count = max(1, int(Accelerators.parse(resources.accelerators).count)) if resources.accelerators else count
+        cloud = "COMMUNITY" if self.config.community_cloud else "SECURE"
+        query = {"include": "AVAILABILITY", "product": "POD", "count": count, "cloud": cloud}
+        workspace = self.config.workspace_size or 0
+        offers = (
+            Offer(
+                **dict(_shape(gpu["id"], count, cloud, resources).but(accelerator_memory=gpu["memory"])),
+                provider=self.context.name,
+                region=_country(center["id"]),
+                zone=center["id"],
+                price=round(gpu["price"][cloud.lower()] * count, 6),
+                disk_price=round((resources.disk_size + workspace) * _DISK_PRICE / HOURS_A_MONTH, 6),
+                stop_erases=True,
+                note=_NOTE,
+                data={"gpu": {"id": gpu["id"], "count": count}, "cloud": cloud},
+            )
+            for gpu in self.api.call("GET", "/catalog/gpus", params=query)["gpus"]
+            if gpu[cloud.lower()] and count <= gpu["maxCount"][cloud.lower()]
+            for center in gpu.get("dataCenters") or []
+            if center["availability"] != "NONE"
+        )
+        return fitting(self, resources, offers)
+
+    def obstacles(self, request: ClusterRequest, offer: Offer) -> Iterator[str]:
+        yield from container_obstacles(request, offer)
+        yield from open_port_obstacles(request, offer)
+        if not self.config.global_networking:
+            yield from unconnected_obstacles(request, offer, " unless the provider has `global_networking: true`")
+
+    def machines(self) -> Iterator[tuple[str, Node]]:
+        for pod in self.api.call("GET", "/pods")["pods"]:
+            yield _country(pod["dataCenterId"] or ""), _node(pod)
+
+    def resolve(self, cluster: Cluster) -> dict[str, Any]:
+        # A recovered cluster knows its instance type, and not the id behind it.
+        wanted = ResourceRequest(instance_type=cluster.offer.instance_type)
+        data = cluster.offer.data if "gpu" in cluster.offer.data else self.offers(wanted)[0].data
+        return {"gpu": data["gpu"], "cloud": data["cloud"], "image": cluster.resources.container or _IMAGE}
+
+    def create(self, cluster: Cluster, batch: Batch) -> Allocation:
+        body = {
+            **batch.launch,
+            "dataCenterIds": [batch.offer.zone] if batch.offer.zone else [],
+            "disk": cluster.resources.disk_size,
+            "ports": [f"{port}/tcp" for port in (22, *listed_ports(cluster.resources))],
+            # With a PUBLIC_KEY of our own, the account's list of keys is left alone.
+            "env": {"PUBLIC_KEY": cluster.public_key},
+            "startSsh": True,
+            "globalNetworking": self.config.global_networking,
+        }
+        if not body["image"].startswith("runpod/"):
+            body["args"] = _start_command()
+        if self.config.workspace_size:
+            body["mounts"] = {"persistent": {"size": self.config.workspace_size, "path": "/workspace"}}
+
+        def make(rank: int) -> object:
+            return self.api.call("POST", "/pods", body | {"name": owning_name(cluster, batch, rank, 191)})["id"]
+
+        return one_by_one(cluster, batch, make)
+
+    def _act(self, nodes: Sequence[Node], action: str) -> None:
+        for node in nodes:
+            # 409 says that the pod is in no state for it, as after the same call.
+            self.api.call("POST", f"/pods/{node.id}/action", {"action": action}, harmless=[409])
+
+    def stop(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        self._act(nodes, "stop")
+
+    def start(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        self._act(nodes, "start")
+
+    def terminate(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            self.api.call("DELETE", f"/pods/{node.id}", harmless=[404])

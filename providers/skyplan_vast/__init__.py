@@ -1,0 +1,5 @@
+"""Vast.ai's marketplace."""
+
+from .provider import VastProvider
+
+__all__ = ["VastProvider"]

@@ -1,0 +1,236 @@
+"""Instances are containers on other people's hosts, reached on a mapped port. Their labels say whose they are."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from skyplan.provider import (
+    Allocation,
+    Batch,
+    CapacityError,
+    CloudConfig,
+    Cluster,
+    ClusterRequest,
+    Effect,
+    Identity,
+    InvalidError,
+    LiveOffers,
+    Node,
+    Offer,
+    Power,
+    ProviderError,
+    QuotaError,
+    ResourceRequest,
+    Shape,
+    Stops,
+    Traits,
+)
+from skyplan.provider.http import Refusal
+from skyplan.provider.name_tags import owning_name, read_name
+from skyplan.provider.renting import (
+    HOURS_A_MONTH,
+    admitting_script,
+    cards,
+    container_obstacles,
+    fits,
+    fitting,
+    listed_ports,
+    one_by_one,
+    open_port_obstacles,
+    unconnected_obstacles,
+)
+from skyplan.provider.rest import KeyFile, RestProvider
+from skyplan_schemas.quantities import Accelerators
+
+_IMAGE = "vastai/base:0.0.2"
+_MOST_ASKS = 5000
+_ASKS_OF_A_KIND = 3
+# A bid at the very minimum is outbid at once.
+_BID = 1.1
+_NOTE = "a stopped Vast instance still pays for its disk, and starts again only once its host's GPU is free"
+
+
+class VastConfig(CloudConfig):
+    datacenter_only: bool = False
+    """Rent only from hosts in data centres."""
+
+
+def _country(item: dict[str, Any]) -> str:
+    """From `Denmark, DK` or `Denmark, DK, EU`."""
+    parts = [part.strip() for part in (item.get("geolocation") or "").split(",")]
+    return next((part for part in (*parts[1:], parts[0]) if len(part) == 2), "")
+
+
+def _shape(item: dict[str, Any], wanted: ResourceRequest | None = None) -> Shape:
+    name, count, memory = item["gpu_name"], item["num_gpus"], round((item.get("gpu_ram") or 0) / 1024)
+    return Shape(
+        instance_type=f"{count}x-{name.replace(' ', '_')}",
+        accelerators=cards(f"{name} {memory}GB", count, wanted),
+        accelerator_memory=memory or None,
+    )
+
+
+def _state(item: dict[str, Any], *, mapped: bool) -> dict[str, Any]:
+    actual, words = item.get("actual_status"), " ".join((item.get("status_msg") or "").split())[:200]
+    if item.get("intended_status") == "stopped":
+        return {"status": Power.STOPPING if actual == "running" else Power.STOPPED}
+    if actual == "running" and mapped:
+        return {"status": Power.RUNNING}
+    if actual in ("exited", "stopped"):
+        return {"status": Power.PENDING, "reason": "its host's GPU is taken, or its container has ended"}
+    broken = actual == "offline" or words.startswith("Error")
+    reason = f"its status is {actual or 'not known yet'}" + (words and f": {words}")
+    return {"status": Power.PENDING, "reason": reason, "failure": "capacity" if broken else None}
+
+
+def _node(item: dict[str, Any]) -> Node:
+    ownership, rank = read_name(item.get("label"))
+    ports = {name.removesuffix("/tcp"): int(to[0]["HostPort"]) for name, to in (item.get("ports") or {}).items() if to}
+    return Node(
+        id=str(item["id"]),
+        **_state(item, mapped="22" in ports),
+        ownership=ownership,
+        rank=rank,
+        ip=(item.get("public_ipaddr") or "").strip() or None,
+        shape=_shape(item) if item.get("gpu_name") else Shape(),
+        use_spot=bool(item.get("is_bid")),
+        data={"ssh_port": ports.get("22"), "ports": ports},
+    )
+
+
+class VastProvider(RestProvider[VastConfig], LiveOffers, Stops):
+    vendor = "Vast"
+    base_url = "https://console.vast.ai/api"
+    config_model = VastConfig
+    key_sources = ("VAST_API_KEY", KeyFile("~/.config/vastai/vast_api_key"), KeyFile("~/.vast_api_key"))
+    per_second = 1
+    ssh_user = "root"
+    traits = Traits(
+        honours=frozenset(
+            f"resources.{key}" for key in ("region", "instance_type", "use_spot", "container", "ports", "disk_size")
+        ),
+        effects={"resources.container": Effect.REPLACE, "resources.ports": Effect.REPLACE},
+        catalog="vast",
+        login_hint="Run `vastai set api-key KEY`, or set VAST_API_KEY",
+        tested_against="a stand-in checked against the vendor's OpenAPI file, which leaves offers undescribed",
+    )
+
+    def classify(self, refusal: Refusal) -> ProviderError | None:
+        if "no_such_ask" in refusal.message or refusal.status == 410:
+            return CapacityError(refusal.message, scope="offer")
+        if "insufficient_credit" in refusal.message:
+            return QuotaError(refusal.message, "Add credit.", scope="account")
+        return None
+
+    def _change(self, method: str, path: str, body: Any = None, harmless: Sequence[int] = ()) -> Any:
+        """Some refusals come with the status 200."""
+        answer = self.api.call(method, path, body, harmless=harmless)
+        if answer and answer.get("success") is False:
+            message = f"Vast: {answer.get('error', '')} {answer.get('msg', '')}".rstrip()
+            raise self.classify(Refusal(200, answer, message)) or InvalidError(message)
+        return answer
+
+    def identity(self) -> Identity:
+        user = self.api.call("GET", "/v0/users/current/")
+        return Identity(str(user["id"]), f"the account {user['id']}")
+
+    def _asks(self, wanted: ResourceRequest) -> list[tuple[int, Offer]]:
+        query = {
+            "type": "bid" if wanted.use_spot else "ondemand",
+            "verified": {"eq": True},
+            "rentable": {"eq": True},
+            "rented": {"eq": False},
+            "disk_space": {"gte": wanted.disk_size},
+            "allocated_storage": wanted.disk_size,
+            "direct_port_count": {"gte": 1 + len(listed_ports(wanted))},
+            "order": [["dph_total", "asc"]],
+            "limit": _MOST_ASKS,
+        }
+        if self.config.datacenter_only:
+            query["datacenter"] = {"eq": True}
+        if wanted.accelerators:
+            query["num_gpus"] = {"in": [max(1, int(Accelerators.parse(wanted.accelerators).count))]}
+
+        def offer(ask: dict[str, Any]) -> Offer:
+            shape = _shape(ask, wanted).but(cpus=int(ask["cpu_cores_effective"]), memory=round(ask["cpu_ram"] / 1024))
+            return Offer(
+                **dict(shape),
+                provider=self.context.name,
+                region=_country(ask),
+                use_spot=wanted.use_spot,
+                price=round(ask["min_bid"] * _BID if wanted.use_spot else ask["dph_base"], 6),
+                disk_price=round(ask["storage_cost"] * wanted.disk_size / HOURS_A_MONTH, 6),
+                note=_NOTE,
+            )
+
+        asks = []
+        for ask in self.api.call("POST", "/v0/bundles/", query)["offers"]:
+            # Hosts describe their own machines, and one that leaves a field out must not hide the others.
+            with suppress(KeyError, TypeError, ValueError):
+                asks.append((ask["id"], offer(ask)))
+        return asks
+
+    def offers(self, resources: ResourceRequest) -> list[Offer]:
+        kinds: Counter[object] = Counter()
+        kept = []
+        for offer in fitting(self, resources, (offer for _, offer in self._asks(resources))):
+            kinds[offer.region, offer.instance_type] += 1
+            if kinds[offer.region, offer.instance_type] <= _ASKS_OF_A_KIND:
+                kept.append(offer)
+        return kept
+
+    def obstacles(self, request: ClusterRequest, offer: Offer) -> Iterator[str]:
+        yield from container_obstacles(request, offer)
+        yield from open_port_obstacles(request, offer, most=63)
+        yield from unconnected_obstacles(request, offer)
+
+    def machines(self) -> Iterator[tuple[str, Node]]:
+        def following(page: Any) -> dict[str, str] | None:
+            return {"after_token": page["next_token"]} if page.get("next_token") else None
+
+        for page in self.api.pages("/v1/instances/", following, {"limit": 25}):
+            yield from ((_country(item), _node(item)) for item in page["instances"])
+
+    def create(self, cluster: Cluster, batch: Batch) -> Allocation:
+        """Asks come and go by the minute, so any of the planned kind will do that costs no more than was planned."""
+        planned = batch.offer
+        wanted = cluster.resources.but(region=planned.region, instance_type=planned.instance_type)
+        most = float("inf") if planned.price is None else planned.price + (planned.disk_price or 0)
+        priced = (((o.price or 0) + (o.disk_price or 0), ask, o) for ask, o in self._asks(wanted))
+        asks = iter(sorted((cost, ask, o.price) for cost, ask, o in priced if cost <= most and fits(self, wanted, o)))
+        body = {
+            "image": wanted.container or _IMAGE,
+            "disk": wanted.disk_size,
+            "runtype": "ssh_direct",
+            "env": {f"-p {port}:{port}": "1" for port in listed_ports(wanted)},
+            # Without that file, Vast puts each login into tmux.
+            "onstart": admitting_script(cluster, "root") + 'touch "$home/.no_auto_tmux"\n',
+            "cancel_unavail": True,
+        }
+
+        def rent(rank: int) -> object:
+            refusal = CapacityError("Vast: no such machine is left at this price", scope="offer")
+            for _, ask, price in asks:
+                own = {"label": owning_name(cluster, batch, rank, 120)} | ({"price": price} if planned.use_spot else {})
+                try:
+                    return self._change("PUT", f"/v0/asks/{ask}/", body | own)["new_contract"]
+                except QuotaError:
+                    raise
+                except CapacityError as error:
+                    refusal = error
+            raise refusal
+
+        return one_by_one(cluster, batch, rent)
+
+    def stop(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            self._change("PUT", f"/v0/instances/{node.id}/", {"state": "stopped"})
+
+    def start(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            self._change("PUT", f"/v0/instances/{node.id}/", {"state": "running"})
+
+    def terminate(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            self._change("DELETE", f"/v0/instances/{node.id}/", harmless=[404])

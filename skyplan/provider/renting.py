@@ -1,0 +1,116 @@
+"""What the clouds that rent GPUs by the hour have in common, beyond their kind of API."""
+
+import hashlib
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from skyplan_schemas.fit import place_misfits, shape_misfits
+from skyplan_schemas.machines import Allocation, Batch, Node, Offer, Power
+from skyplan_schemas.quantities import Accelerators
+from skyplan_schemas.request import ClusterRequest, ResourceRequest
+
+from .base import Cluster, Provider
+from .errors import CapacityError, TransientError
+from .gpu_names import gpu_name, is_gpu
+
+HOURS_A_MONTH = 730
+
+
+def cards(label: str, count: float, wanted: ResourceRequest | None = None) -> str | None:
+    """A vendor's GPUs, such as `H100:8`. They get the request's spelling where it means the same card."""
+    if not count:
+        return None
+    asked = Accelerators.parse(wanted.accelerators) if wanted and wanted.accelerators else None
+    name = asked.name if asked and not asked.memory and is_gpu(asked, label) else gpu_name(label)
+    return f"{name}:{count:g}"
+
+
+def fits(provider: Provider[Any], wanted: ResourceRequest, offer: Offer) -> bool:
+    regions = [region.lower() for region in provider.config.regions]
+    allowed = not regions or offer.region.lower() in regions
+    return allowed and not place_misfits(wanted, offer) and not shape_misfits(wanted, offer)
+
+
+def fitting(provider: Provider[Any], wanted: ResourceRequest, offers: Iterable[Offer]) -> list[Offer]:
+    """Those that meet the request, the cheapest first."""
+    offers = list(offers)
+    if found := [offer for offer in offers if fits(provider, wanted, offer)]:
+        return sorted(found, key=lambda offer: (offer.price or 0) + (offer.disk_price or 0))
+    stock = sorted({f"{offer.accelerators or offer.instance_type} in {offer.region}" for offer in offers})
+    hint = f"It has {', '.join(stock[:12])}{', and more' * (len(stock) > 12)}." if stock else ""
+    raise CapacityError(f"nothing that {provider.context.name} has in stock fits", hint)
+
+
+def one_by_one(cluster: Cluster, batch: Batch, make: Callable[[int], object]) -> Allocation:
+    """For a vendor that makes one machine a call. `make` takes a rank, and returns the new machine's id."""
+    ownership, nodes = cluster.ownership.but(token=batch.token), []
+    for rank in batch.ranks:
+        try:
+            nodes.append(Node(id=str(make(rank)), status=Power.PENDING, ownership=ownership, rank=rank))
+        except TransientError as error:
+            # The engine must wait for the earlier machines to be listed, or it would ask for them again.
+            error.refused = error.refused and not nodes
+            raise
+        except (KeyError, IndexError, TypeError) as error:
+            raise TransientError(f"cannot read the reply to a create: {error!r}") from None
+    return Allocation(nodes=nodes)
+
+
+def power(statuses: Mapping[str, Power], status: object) -> dict[str, Any]:
+    """A node's `status` and `reason`. A word that is new to us means a machine that is still there."""
+    if known := statuses.get(str(status)):
+        return {"status": known}
+    return {"status": Power.PENDING, "reason": f"its status is {status}"}
+
+
+def unshifted(pages: Iterable[Any], total: Callable[[Any], int]) -> list[Any]:
+    """A deletion between two numbered pages hides an item, and a hidden machine would be taken for lost."""
+    pages = list(pages)
+    if len(set(map(total, pages))) > 1:
+        raise TransientError("a list changed while its pages were read", refused=True)
+    return pages
+
+
+def same_key(one: str, other: str | None) -> bool:
+    return one.split()[:2] == (other or "").split()[:2]
+
+
+def key_name(cluster: Cluster) -> str:
+    """For the project's SSH key in a vendor's account."""
+    return "skyplan-key-" + hashlib.sha256((cluster.public_key or "").encode()).hexdigest()[:12]
+
+
+def admitting_script(cluster: Cluster, account: str) -> str:
+    """A start-up script that lets the project's key in."""
+    values = f"account={shlex.quote(account)} key={shlex.quote(cluster.public_key or '')}"
+    return f"#!/bin/sh\n{values}\n{Path(__file__).with_name('admit_key.sh').read_text()}"
+
+
+def listed_ports(resources: ResourceRequest) -> list[int]:
+    """Each by itself, without SSH."""
+    return sorted({number for port in resources.ports for number in range(port.bounds[0], port.bounds[1] + 1)} - {22})
+
+
+def open_port_obstacles(request: ClusterRequest, offer: Offer, most: int | None = None) -> Iterator[str]:
+    """Where a port is either closed or open to all."""
+    resources = request.resources[offer.choice]
+    if any(port.allowed_cidrs != ["0.0.0.0/0"] for port in resources.ports):
+        yield f'"resources.ports" takes no allowed_cidrs on {offer.infra}'
+    if most is not None and len(listed_ports(resources)) > most:
+        yield f'"resources.ports" takes at most {most} ports on {offer.provider}'
+
+
+def unconnected_obstacles(request: ClusterRequest, offer: Offer, remedy: str = "") -> Iterator[str]:
+    if request.num_nodes > 1 and (request.run or request.ray):
+        yield f'"run" and "ray" cannot span nodes on {offer.provider}, where they share no network{remedy}'
+
+
+def container_obstacles(request: ClusterRequest, offer: Offer) -> Iterator[str]:
+    """Where a node is a container."""
+    for key in ("docker", "nvidia_gpus"):
+        if request.config.get(key):
+            yield f'"config.{key}" is not supported on {offer.provider}, whose nodes are containers'
+    if request.disable_ecc:
+        yield f'"disable_ecc" is not supported on {offer.provider}, whose nodes are containers'
