@@ -1,6 +1,7 @@
 """Machines, with a private network and a start-up script for each cluster. Their names say whose they are."""
 
 import re
+import tomllib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -32,6 +33,7 @@ _STATUSES = {"ready": Power.RUNNING, "off": Power.STOPPED, "stopping": Power.STO
 _STATUSES |= dict.fromkeys(("provisioning", "starting", "restarting", "serviceready", "upgrading"), Power.PENDING)
 # As the catalog spells them.
 _REGIONS = {"ny2": "East Coast (NY2)", "ca1": "West Coast (CA1)", "ams1": "Europe (AMS1)"}
+_CLI_FILE = "~/.paperspace/credentials.toml"
 _DISK_SIZES = (100, 250, 500, 1000, 2000)
 # ML-in-a-Box for GPUs, and Ubuntu Server for the rest.
 _TEMPLATES = {"H100x8": "t7vp562h", "H100": "tilqt47t", "A100-80Gx8": "tvimtol9", "A100-80G": "tqqsxr6b"}
@@ -54,15 +56,25 @@ def _disk_size(resources: ResourceRequest) -> int | None:
     return next((size for size in _DISK_SIZES if size >= asked), None)
 
 
+class _CliKeys(KeyFile):
+    def read(self) -> str | None:
+        """The CLI keeps a key for each team. Among several, skyplan does not guess."""
+        try:
+            (key,) = tomllib.loads(super().read() or "")["keys"].values()
+        except (ValueError, KeyError, AttributeError):
+            return None
+        return str(key)
+
+
 class PaperspaceProvider(RestProvider[CloudConfig], Stops):
     vendor = "Paperspace"
     base_url = "https://api.paperspace.com/v1"
-    key_sources = ("PAPERSPACE_API_KEY", KeyFile("~/.paperspace/config.json", "apiKey"))
+    key_sources = ("PAPERSPACE_API_KEY", KeyFile("~/.paperspace/config.json", "apiKey"), _CliKeys(_CLI_FILE))
     ssh_user = "paperspace"
     traits = Traits(
         honours=frozenset(f"resources.{key}" for key in ("region", "instance_type", "image_id", "disk_size")),
         catalog="paperspace",
-        login_hint='Put {"apiKey": "KEY"} in ~/.paperspace/config.json, or set PAPERSPACE_API_KEY',
+        login_hint="Run `pspace login`, or set PAPERSPACE_API_KEY",
         tested_against="a stand-in written from our reading of the types in the vendor's CLI",
     )
 

@@ -95,6 +95,7 @@ def _node(pod: dict[str, Any]) -> Node:
         disk_size=pod.get("disk"),
         boot=pod.get("startedAt"),
         data={
+            "boot_erases": True,
             "ssh_port": direct.get("port"),
             "ports": {str(port["private"]): port["public"] for port in mapped if port.get("public")},
         },

@@ -87,7 +87,9 @@ class Description:
             raise Violation(f"missing query parameters: {sorted(missing)}")
         holder = operation.get("requestBody") or next((p for p in parameters if p["in"] == "body"), {})
         if (schema := self._schema(holder)) and call.body is not None:
-            self._validate("the request", schema, call.body)
+            body = call.body
+            body = {key: body[key] for key in body if key not in extra} if isinstance(body, dict) else body
+            self._validate("the request", schema, body)
             known = self._properties(schema)
             if known and isinstance(call.body, dict) and (unknown := call.body.keys() - known - set(extra)):
                 raise Violation(f"unknown keys in the request: {sorted(unknown)}")

@@ -37,7 +37,7 @@ class Route:
 def route(line, *, changes=None, unchecked="", extra=()):
     """`@route("GET /v1/things/{id}") def get_thing(self, call, id)`. The method's name is the call's action.
 
-    `unchecked` says why the vendor's file cannot judge this route, and `extra` names keys that the file leaves out.
+    `unchecked` says why the vendor's file cannot judge this route, and `extra` names keys that it lacks or gets wrong.
     """
     method, template = line.split()
 

@@ -1,0 +1,5 @@
+"""Hyperbolic's on-demand virtual machines."""
+
+from .provider import HyperbolicProvider
+
+__all__ = ["HyperbolicProvider"]

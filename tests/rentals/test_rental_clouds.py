@@ -1,0 +1,247 @@
+"""Each cloud passes the common tests, and then shows what is its own."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.fake_rental_vms import FakeDigitalOcean, FakeHyperbolic, FakePaperspace
+from tests.support.fake_rentals import FakeLambda, FakeRunPod, FakeVast
+from tests.support.rest_cloud import KEY, RestCloudTests
+from tests.support.workspace import end_processes_under
+
+
+def refusal(workspace):
+    ran = workspace.run("plan", status=1)
+    return " ".join((ran.out + ran.err).split())
+
+
+def public_key(ssh_key):
+    return ssh_key.with_suffix(".pub").read_text().strip()
+
+
+class RentalTests(RestCloudTests):
+    status_key = "status"
+    key_file = "", ""
+
+    def test_a_status_that_is_new_to_us_is_no_loss(self, api, box):
+        workspace = box()
+        workspace.apply()
+        next(iter(api.machines.values()))[self.status_key] = "migrating"
+        # No vendor's file has the word yet.
+        api.spec = None
+        try:
+            assert set(workspace.actions().values()) <= {"update"}
+            (node,) = workspace.status("box", "--refresh")["nodes"]
+        finally:
+            del api.spec
+        assert node["status"] == "pending"
+
+    def test_reads_the_key_from_its_file(self, api, box, isolated, monkeypatch):
+        monkeypatch.delenv(api.key_variable)
+        box().run("check", status=1)
+        path, text = isolated / self.key_file[0], self.key_file[1]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text.replace("KEY", KEY))
+        box().run("check")
+
+
+class TestLambda(RentalTests):
+    fake = FakeLambda
+    key_file = ".lambda_cloud/lambda_keys", "api_key = KEY\n"
+
+    def test_opens_ports_in_place_and_puts_them_back(self, api, box):
+        box().apply()
+        workspace = box({"ports": [{"port": "8000-8010", "allowed_cidrs": ["10.0.0.0/8"]}]})
+        assert workspace.actions() == {"box": "update"}
+        workspace.apply()
+        (ruleset,) = api.rulesets.values()
+        assert (ruleset["rules"][1]["port_range"], ruleset["rules"][1]["source_network"]) == (
+            [8000, 8010],
+            "10.0.0.0/8",
+        )
+        ruleset["rules"].pop()
+        assert [item["path"] for item in workspace.plan()["drift"]] == ["ports"]
+        workspace.apply()
+        assert len(ruleset["rules"]) == 2
+
+    def test_plans_what_is_sold_out_and_says_so(self, api, box):
+        api.in_stock = []
+        assert "none in stock now" in json.dumps(box({"accelerators": "A100-80GB:8"}).plan()["warnings"])
+
+    def test_refuses_what_it_cannot_do(self, box):
+        assert '"state: stopped" is not supported' in refusal(box(state="stopped"))
+        assert 'the label "Team"' in refusal(box({"labels": {"Team": "x"}}))
+
+
+class TestRunPod(RentalTests):
+    fake = FakeRunPod
+    key_file = ".runpod/config.toml", '[default]\napi_key = "KEY"\n'
+
+    def test_asks_for_the_image_and_ports_where_there_is_stock(self, api, box):
+        assert "erases" in json.dumps(box().plan()["warnings"])
+        assert "H100:1 in RO" in refusal(box({"infra": "tested/US"}))
+        box({"image_id": "docker:ubuntu:24.04", "ports": 8000, "accelerators": "H100:2"}).apply()
+        body = api.sent("create")[0].body
+        assert (body["image"], body["ports"], body["gpu"]["count"]) == ("ubuntu:24.04", ["22/tcp", "8000/tcp"], 2)
+        assert body["dataCenterIds"] == ["EU-RO-1"] and body["args"].startswith("sh -c")
+        assert box({"image_id": "docker:debian", "ports": 8000, "accelerators": "H100:2"}).actions() == {
+            "box": "replace"
+        }
+
+    def test_a_job_on_several_nodes_needs_the_global_network(self, box, bench):
+        assert "global_networking" in refusal(box(num_nodes=2, run="true"))
+        bench.provider["global_networking"] = True
+        assert box(num_nodes=2, run="true").actions() == {"box": "create"}
+
+    def test_runs_a_stage_and_a_job_through_a_mapped_port_and_again_after_a_stop(self, api, box, bench, sshd):
+        host = sshd.add()
+        api.address, bench.ssh["user"] = (host.address, host.port), sshd.user
+        keys = {"setup": "echo staged >> ~/staged", "run": "echo job saw $(cat ~/staged)"}
+        workspace = box(**keys)
+        workspace.apply()
+        assert "job saw staged" in workspace.run("logs", "box", "--follow").out
+        box(**keys, state="stopped").apply()
+        # What a stop does to a pod.
+        end_processes_under(host.home)
+        shutil.rmtree(host.home)
+        host.home.mkdir()
+        host.reinstall()
+        box(**keys).apply()
+        assert (host.home / "staged").read_text() == "staged\n"
+
+
+class TestVast(RentalTests):
+    fake = FakeVast
+    status_key = "actual_status"
+    key_file = ".config/vastai/vast_api_key", "KEY\n"
+
+    def test_takes_the_next_ask_when_one_goes_and_never_a_dearer_one(self, api, box):
+        api.refuse("create", api.no_capacity(), times=1)
+        box({"ports": 8000}).apply()
+        assert list(api.rented.values()) == [2]
+        assert api.sent("create")[-1].body["env"] == {"-p 8000:8000": "1"}
+        ran = box({"ports": 8000}, num_nodes=5).run("apply", "-y", status=1)
+        assert "no such machine is left at this price" in ran.out + ran.err
+        assert len(api.machines) == 1 and 5 not in api.rented.values()
+
+    def test_bids_in_data_centres_only(self, api, box, bench):
+        bench.provider["datacenter_only"] = True
+        box({"use_spot": True}).apply()
+        (call,) = api.sent("create")
+        assert (call.params["id"], call.body["price"]) == ("5", 1.1)
+
+    def test_its_start_script_lets_the_key_in_once(self, api, box, ssh_key, tmp_path):
+        box().apply()
+        tools, home = tmp_path / "tools", tmp_path / "root"
+        tools.mkdir()
+        for name, text in {"getent": f"echo root:x:0:0::{home}:/bin/sh", "chown": ":"}.items():
+            (tools / name).write_text(f"#!/bin/sh\n{text}\n")
+            (tools / name).chmod(0o755)
+        for _ in range(2):
+            script = api.sent("create")[0].body["onstart"]
+            subprocess.run(["sh", "-c", script], env={"PATH": f"{tools}:{os.defpath}"}, check=True)
+        assert (home / ".ssh/authorized_keys").read_text().split() == public_key(ssh_key).split()[:2]
+
+    def test_refuses_what_it_cannot_do(self, box):
+        assert "at most 63 ports" in refusal(box({"ports": "8000-8100"}))
+        assert "no allowed_cidrs" in refusal(box({"ports": [{"port": 80, "allowed_cidrs": ["10.0.0.0/8"]}]}))
+        assert "cannot span nodes" in refusal(box(num_nodes=2, run="true"))
+
+
+class TestDigitalOcean(RentalTests):
+    fake = FakeDigitalOcean
+    key_file = ".config/doctl/config.yaml", "context: default\naccess-token: KEY\n"
+
+    def test_uses_and_leaves_a_key_that_was_there(self, api, box, ssh_key):
+        api.keys["9"] = {"id": 9, "name": "laptop", "public_key": public_key(ssh_key)}
+        workspace = box({"accelerators": None, "cpus": 2})
+        assert "costs as much" in json.dumps(workspace.plan()["warnings"])
+        workspace.apply()
+        assert (api.sent("create")[0].body["size"], api.sent("create")[0].body["ssh_keys"]) == ("s-2vcpu-4gb", [9])
+        workspace.run("destroy", "-y")
+        assert api.leftovers() == ["9"]
+
+    def test_puts_a_deleted_firewall_back(self, api, box):
+        workspace = box({"ports": 8000})
+        workspace.apply()
+        api.firewalls.clear()
+        assert [item["path"] for item in workspace.plan()["drift"]] == ["ports"]
+        workspace.apply()
+        (firewall,) = api.firewalls.values()
+        assert [rule["ports"] for rule in firewall["inbound_rules"] if "addresses" in rule["sources"]] == ["22", "8000"]
+
+    def test_a_deletion_between_two_pages_hides_no_machine(self, api, box):
+        api.page_size = 1
+        stranger = str(api.add_stranger("first")["id"])
+        workspace = box()
+        workspace.apply()
+
+        def delete(call):
+            if call.action == "list_machines" and call.query.get("page") == "2":
+                api.machines.pop(stranger, None)
+
+        api.before.append(delete)
+        assert workspace.actions() == {}
+        assert stranger not in api.machines
+
+
+class TestPaperspace(RentalTests):
+    fake = FakePaperspace
+    status_key = "state"
+    key_file = ".paperspace/credentials.toml", 'version = 1\n[keys]\nlab = "KEY"\n'
+
+    def test_rounds_the_disk_up_and_hands_the_key_over(self, api, box, ssh_key):
+        assert "at most 2000" in refusal(box({"disk_size": 3000}))
+        box({"disk_size": 300}).apply()
+        assert api.sent("create")[0].body["diskSize"] == 500
+        assert public_key(ssh_key).split()[1] in next(iter(api.keys.values()))["script"]
+
+
+class TestHyperbolic(RentalTests):
+    fake = FakeHyperbolic
+    key_file = ".hyperbolic/api_key", "KEY"
+
+    def test_refuses_ports_where_the_region_has_none(self, box):
+        assert '"resources.ports" is not supported on tested/us-central-1' in refusal(box({"ports": 8000}))
+
+    def test_gives_a_failed_rental_back(self, api, box):
+        def fail(call):
+            for machine in api.machines.values():
+                machine["status"] = "Failed"
+
+        api.before.append(fail)
+        assert "no machines to be had" in (ran := box().run("apply", "-y", status=1)).out + ran.err
+        assert api.sent("create") and api.leftovers() == []
+
+
+@pytest.fixture
+def clouds(monkeypatch):
+    with contextlib.ExitStack() as stack:
+        servers = [
+            stack.enter_context(contextlib.closing(fake()))
+            for fake in (FakeRunPod, FakeHyperbolic, FakeLambda, FakeVast)
+        ]
+        yield {server.kind: stack.enter_context(server.serving(monkeypatch)) for server in servers}
+
+
+def test_an_h100_anywhere_takes_the_cheapest_and_fails_over_across_three_clouds(clouds, workspace, ssh_key):
+    top = {"providers": {kind: cloud.block() for kind, cloud in clouds.items()}, "ssh": {"identity_file": str(ssh_key)}}
+    workspace.spec(top, box={"resources": {"accelerators": "H100:1"}})
+    workspace.apply()
+    assert [kind for kind, cloud in clouds.items() if cloud.machines] == ["vast"]
+    workspace.run("destroy", "-y")
+
+    asked = []
+    for kind, cloud in clouds.items():
+        cloud.before.append(lambda call, kind=kind: asked.append(kind) if call.action == "create" else None)
+        if kind != "runpod":
+            cloud.refuse("create", cloud.no_capacity())
+    workspace.apply()
+    assert list(dict.fromkeys(asked)) == ["vast", "lambda", "hyperbolic", "runpod"]
+    assert {kind: len(cloud.leftovers()) for kind, cloud in clouds.items() if cloud.leftovers()} == {"runpod": 1}
+    workspace.run("destroy", "-y")
+    assert not clouds["runpod"].leftovers()

@@ -1,0 +1,283 @@
+"""Stand-ins for DigitalOcean, Paperspace and Hyperbolic."""
+
+import math
+from typing import ClassVar
+
+from .fake_api import Violation, page_of, reply
+from .fake_rentals import H100, NOWHERE, WHEN
+from .rest_cloud import RestCloud, route
+
+
+def _do_error(status, message):
+    return reply({"id": "refused", "message": message}, status)
+
+
+def _size(slug, price, **more):
+    facts = {"memory": 4096, "vcpus": 2, "disk": 80, "transfer": 4, "available": True, "description": slug}
+    return {"slug": slug, "price_hourly": price, "price_monthly": price * 672, "regions": ["tor1"], **facts, **more}
+
+
+class FakeDigitalOcean(RestCloud):
+    kind, spec, prefix, key_variable = "do", "do.openapi.json", "/v2", "DIGITALOCEAN_TOKEN"
+    resources = H100
+    sizes: ClassVar = [
+        _size("s-2vcpu-4gb", 0.036),
+        _size("s-gone", 0.001, available=False),
+        _size("gpu-h100x1-80gb", 3.39, gpu_info={"count": 1, "model": "nvidia_h100", "vram": {"amount": 80}}),
+    ]
+
+    def clear(self):
+        super().clear()
+        self.firewalls, self.tags = {}, set()
+
+    def leftovers(self):
+        return super().leftovers() + sorted([*self.firewalls, *self.tags])
+
+    def no_capacity(self):
+        return _do_error(422, "Size is not available in this region.")
+
+    def _page(self, call, key, items):
+        number = int(call.query.get("page", 1))
+        page, more = page_of(items := list(items), (number - 1) * self.page_size, self.page_size)
+        links = {"pages": {"next": f"{self.url}{call.path}?page={number + 1}&per_page=200"}} if more else {}
+        return {key: page, "links": links, "meta": {"total": len(items)}}
+
+    def _delete(self, items, id):
+        return reply(None, 204) if items.pop(id, None) else _do_error(404, "not found")
+
+    def add_stranger(self, name, size="gpu-h100x1-80gb", tags=()):
+        id = next(self.numbers)
+        self.machines[str(id)] = {
+            "id": id,
+            "name": name,
+            "memory": 4096,
+            "vcpus": 2,
+            "disk": 80,
+            "locked": False,
+            "status": "active",
+            "created_at": WHEN,
+            "features": [],
+            "backup_ids": [],
+            "next_backup_window": {},
+            "snapshot_ids": [],
+            "image": {},
+            "volume_ids": [],
+            "size": next(item for item in self.sizes if item["slug"] == size),
+            "size_slug": size,
+            "networks": {"v4": [{"type": "private", "ip_address": NOWHERE[0]}]},
+            "tags": list(tags),
+            "region": {"slug": "tor1", "name": "Toronto", "features": [], "available": True, "sizes": []},
+        }
+        return self.machines[str(id)]
+
+    @route("GET /v2/account")
+    def account(self, call):
+        limits = {"droplet_limit": 25, "floating_ip_limit": 5, "status": "active", "status_message": ""}
+        return {
+            "account": {"uuid": "u", "email": "a@example.com", "email_verified": True, "team": {"uuid": "t"}, **limits}
+        }
+
+    @route("GET /v2/sizes")
+    def list_sizes(self, call):
+        return self._page(call, "sizes", self.sizes)
+
+    @route("GET /v2/droplets")
+    def list_machines(self, call):
+        gpus = call.query.get("type") == "gpus"
+        return self._page(call, "droplets", (m for m in self.machines.values() if ("gpu_info" in m["size"]) == gpus))
+
+    @route("POST /v2/droplets")
+    def create(self, call):
+        body = call.body
+        if str(body["ssh_keys"][0]) not in self.keys:
+            return _do_error(422, "invalid key identifiers for Droplet creation")
+        self.tags.update(body["tags"])
+        return reply({"droplet": self.add_stranger(body["name"], body["size"], body["tags"]), "links": {}}, 202)
+
+    @route("GET /v2/droplets/{id}")
+    def get_machine(self, call, id):
+        return {"droplet": self.machines[id]}
+
+    @route("POST /v2/droplets/{id}/actions")
+    def act(self, call, id):
+        self.machines[id]["status"] = {"shutdown": "off", "power_on": "active"}[call.body["type"]]
+        return reply({"action": {}}, 201)
+
+    @route("DELETE /v2/droplets/{id}")
+    def terminate(self, call, id):
+        return self._delete(self.machines, id)
+
+    @route("GET /v2/account/keys")
+    def list_keys(self, call):
+        return self._page(call, "ssh_keys", self.keys.values())
+
+    @route("POST /v2/account/keys")
+    def add_key(self, call):
+        if any(key["public_key"].startswith(call.body["public_key"]) for key in self.keys.values()):
+            return _do_error(422, "SSH Key is already in use on your account")
+        id = next(self.numbers)
+        return reply({"ssh_key": self.keys.setdefault(str(id), {"id": id, **call.body})}, 201)
+
+    @route("DELETE /v2/account/keys/{id}")
+    def delete_key(self, call, id):
+        return self._delete(self.keys, id)
+
+    @route("POST /v2/tags")
+    def add_tag(self, call):
+        self.tags.add(call.body["name"])
+        return reply({"tag": call.body}, 201)
+
+    @route("DELETE /v2/tags/{name}")
+    def delete_tag(self, call, name):
+        if any(name in machine["tags"] for machine in self.machines.values()):
+            raise Violation("this would take the tag, and so the firewall, off a live Droplet")
+        self.tags.discard(name)
+        return reply(None, 204)
+
+    @route("GET /v2/firewalls")
+    def list_firewalls(self, call):
+        return self._page(call, "firewalls", self.firewalls.values())
+
+    @route("POST /v2/firewalls")
+    def add_firewall(self, call):
+        if not self.tags >= set(call.body["tags"]):
+            return _do_error(422, "tag does not exist")
+        return reply(self.change_firewall(call, f"f{next(self.numbers)}"), 202)
+
+    @route("PUT /v2/firewalls/{id}")
+    def change_firewall(self, call, id):
+        self.firewalls[id] = {"id": id, **call.body}
+        return {"firewall": self.firewalls[id]}
+
+    @route("DELETE /v2/firewalls/{id}")
+    def delete_firewall(self, call, id):
+        return self._delete(self.firewalls, id)
+
+
+class FakePaperspace(RestCloud):
+    kind, prefix, key_variable = "paperspace", "/v1", "PAPERSPACE_API_KEY"
+    resources = H100
+    catalog = (
+        "InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,Price,Region,GpuInfo,SpotPrice\n"
+        "H100,H100,1,15,80,5.95,East Coast (NY2),H100,\n"
+    )
+
+    def clear(self):
+        super().clear()
+        self.things = {"machines": self.machines, "startup-scripts": self.keys, "private-networks": {}}
+
+    def leftovers(self):
+        return super().leftovers() + sorted(self.things["private-networks"])
+
+    def no_capacity(self):
+        return reply({"message": "We are currently out of capacity for the selected VM type."}, 400)
+
+    def _add(self, kind, item):
+        id = f"ps{next(self.numbers)}"
+        return self.things[kind].setdefault(id, {**item, "id": id})
+
+    def add_stranger(self, name, **more):
+        return self._add("machines", {"name": name, "state": "ready", "machineType": "C5", "region": "ny2", **more})
+
+    @route("GET /v1/auth/session")
+    def session(self, call):
+        return {"team": {"id": "t1", "namespace": "lab"}}
+
+    @route("GET /v1/{kind}")
+    def list_things(self, call, kind):
+        page, token = page_of(list(self.things[kind].values()), call.query.get("after"), self.page_size)
+        return {"items": page, "hasMore": bool(token)} | ({"nextPage": token} if token else {})
+
+    @route("POST /v1/machines")
+    def create(self, call):
+        body = call.body
+        if body["startupScriptId"] not in self.keys or body["networkId"] not in self.things["private-networks"]:
+            return reply({"message": "not found"}, 404)
+        if body["diskSize"] not in (50, 100, 250, 500, 1000, 2000) or not body["templateId"]:
+            raise Violation("there is no such disk or template")
+        return {"data": self.add_stranger(**body), "event": {}}
+
+    @route("POST /v1/{kind}")
+    def add_thing(self, call, kind):
+        return self._add(kind, call.body)
+
+    @route("GET /v1/machines/{id}")
+    def get_machine(self, call, id):
+        return self.machines[id]
+
+    @route("PATCH /v1/machines/{id}/{action}")
+    def act(self, call, id, action):
+        self.machines[id]["state"] = {"stop": "off", "start": "ready"}[action]
+        return {"data": self.machines[id], "event": {}}
+
+    @route("DELETE /v1/{kind}/{id}")
+    def delete_thing(self, call, kind, id):
+        if any(machine.get("networkId") == id for machine in self.machines.values()):
+            return reply({"message": "the network has machines"}, 400)
+        return self.things[kind].pop(id, None) or reply({"message": "not found"}, 404)
+
+
+def _hyperbolic_error(status, code):
+    return reply({"code": code, "message": code.lower().replace("_", " "), "issues": []}, status)
+
+
+class FakeHyperbolic(RestCloud):
+    kind, prefix, key_variable = "hyperbolic", "/v2", "HYPERBOLIC_API_KEY"
+    resources = H100
+    machine: ClassVar = {"gpuType": "h100", "gpuCount": 1, "connectionType": "ethernet", "region": "us-central-1"}
+
+    def no_capacity(self):
+        return _hyperbolic_error(400, "FAILED_TO_CALCULATE_COST_PER_HOUR")
+
+    def add_stranger(self, name, key=None):
+        id, ssh = f"rnt_{next(self.numbers)}", {"host": NOWHERE[0], "port": NOWHERE[1], "user": "ubuntu"}
+        rental = {**self.machine, "rentalId": id, "label": name, "status": "Running", "sshEndpoints": [ssh], "key": key}
+        return self.machines.setdefault(id, rental)
+
+    def _users(self, key):
+        return sum(machine["key"] == key for machine in self.machines.values())
+
+    @route("GET /v2/on-demand/rental-options")
+    def options(self, call):
+        option = {**self.machine, "machineType": "virtual-machine", "enabled": True, "costPerHourCents": 275}
+        unusable = [{"enabled": False}, {"spotOnly": True}, {"totalAvailable": 0}, {"machineType": "bare-metal"}]
+        return [option, *({**option, "costPerHourCents": 1, **flaw} for flaw in unusable)]
+
+    @route("GET /v2/on-demand/rentals/active")
+    def list_machines(self, call):
+        number, items = int(call.query.get("page", 1)), list(self.machines.values())[::-1]
+        page, _ = page_of(items, (number - 1) * self.page_size, self.page_size)
+        return {
+            "items": page,
+            "page": number,
+            "total": len(items),
+            "totalPages": math.ceil(len(items) / self.page_size),
+        }
+
+    @route("POST /v2/on-demand/rentals")
+    def create(self, call):
+        body = call.body | {"connectionType": call.body["networkType"]}
+        if body["sshPublicKeyId"] not in self.keys:
+            return _hyperbolic_error(400, "BAD_REQUEST")
+        if not self.machine.items() <= body.items():
+            return self.no_capacity()
+        return self.add_stranger(body["label"], body["sshPublicKeyId"])
+
+    @route("POST /v2/on-demand/rentals/terminate")
+    def terminate(self, call):
+        return self.machines.pop(call.body["rentalId"], None) or _hyperbolic_error(404, "RENTAL_NOT_FOUND")
+
+    @route("GET /v2/ssh-keys")
+    def list_keys(self, call):
+        return [{**key, "liveRentalCount": self._users(id)} for id, key in self.keys.items()]
+
+    @route("POST /v2/ssh-keys")
+    def add_key(self, call):
+        if any(key["publicKey"].startswith(call.body["publicKey"]) for key in self.keys.values()):
+            return _hyperbolic_error(400, "SSH_PUBLIC_KEY_ALREADY_EXISTS")
+        id = next(self.numbers)
+        return self.keys.setdefault(id, {"id": id, **call.body})
+
+    @route("POST /v2/ssh-keys/delete")
+    def delete_key(self, call):
+        return _hyperbolic_error(409, "CONFLICT") if self._users(call.body["id"]) else self.keys.pop(call.body["id"])

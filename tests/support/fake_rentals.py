@@ -1,0 +1,306 @@
+"""Stand-ins for Lambda, RunPod and Vast."""
+
+from typing import ClassVar
+
+from .fake_api import Violation, page_of, reply
+from .rest_cloud import RestCloud, route
+
+WHEN = "2026-01-01T00:00:00Z"
+H100 = {"accelerators": "H100:1"}
+# Nothing listens there.
+NOWHERE = "127.0.0.1", 1
+
+
+def _lambda_error(code, status=400):
+    return reply({"error": {"code": code, "message": code.rpartition("/")[2], "suggestion": ""}}, status)
+
+
+def _region(name):
+    return {"name": name, "description": name}
+
+
+def _lambda_type(name, gpu, count, cents):
+    specs = {"vcpus": 26, "memory_gib": 200, "storage_gib": 1024, "gpus": count}
+    return {"name": name, "description": gpu, "gpu_description": gpu, "price_cents_per_hour": cents, "specs": specs}
+
+
+class FakeLambda(RestCloud):
+    kind, spec, prefix, key_variable = "lambda", "lambda.openapi.json", "/api/v1", "LAMBDA_API_KEY"
+    resources = H100
+    types: ClassVar = {
+        "gpu_1x_h100_pcie": _lambda_type("gpu_1x_h100_pcie", "H100 (80 GB PCIe)", 1, 249),
+        "gpu_8x_a100_80gb_sxm4": _lambda_type("gpu_8x_a100_80gb_sxm4", "A100 (80 GB SXM4)", 8, 1432),
+    }
+
+    def clear(self):
+        super().clear()
+        self.rulesets, self.in_stock = {}, ["us-east-1"]
+
+    def leftovers(self):
+        return super().leftovers() + sorted(self.rulesets)
+
+    def no_capacity(self):
+        return _lambda_error("instance-operations/launch/insufficient-capacity")
+
+    def add_stranger(self, name, kind="gpu_1x_h100_pcie", region="us-east-1", **more):
+        id = f"i{next(self.numbers)}"
+        self.machines[id] = {
+            "id": id,
+            "name": name,
+            "status": "active",
+            "ssh_key_names": [],
+            "file_system_names": [],
+            "region": _region(region),
+            "instance_type": self.types[kind],
+            "firewall_rulesets": [],
+            "actions": {
+                verb: {"available": True} for verb in ("migrate", "rebuild", "restart", "cold_reboot", "terminate")
+            },
+            **more,
+        }
+        return id
+
+    @route("GET /api/v1/regions")
+    def list_regions(self, call):
+        return {"data": [_region("us-east-1"), _region("us-west-1")]}
+
+    @route("GET /api/v1/instance-types")
+    def list_types(self, call):
+        stock = list(map(_region, self.in_stock))
+        return {
+            "data": {n: {"instance_type": t, "regions_with_capacity_available": stock} for n, t in self.types.items()}
+        }
+
+    @route("GET /api/v1/instances")
+    def list_machines(self, call):
+        return {"data": list(self.machines.values())}
+
+    @route("POST /api/v1/instance-operations/launch")
+    def create(self, call):
+        body = call.body
+        known = body["ssh_key_names"][0] in [key["name"] for key in self.keys.values()]
+        if not known or any(item["id"] not in self.rulesets for item in body["firewall_rulesets"]):
+            return _lambda_error("global/object-does-not-exist", 404)
+        if body["region_name"] not in self.in_stock:
+            return self.no_capacity()
+        kept = {key: body[key] for key in ("tags", "ssh_key_names", "firewall_rulesets")}
+        return {
+            "data": {
+                "instance_ids": [
+                    self.add_stranger(body["name"], body["instance_type_name"], body["region_name"], **kept)
+                ]
+            }
+        }
+
+    @route("POST /api/v1/instance-operations/terminate")
+    def terminate(self, call):
+        if not self.machines.keys() >= set(ids := call.body["instance_ids"]):
+            return _lambda_error("global/object-does-not-exist", 404)
+        return {"data": {"terminated_instances": [self.machines.pop(id) for id in ids]}}
+
+    @route("GET /api/v1/ssh-keys")
+    def list_keys(self, call):
+        return {"data": list(self.keys.values())}
+
+    @route("POST /api/v1/ssh-keys")
+    def add_key(self, call):
+        if any(key["name"] == call.body["name"] for key in self.keys.values()):
+            return _lambda_error("global/invalid-parameters")
+        id = f"k{next(self.numbers)}"
+        return {"data": self.keys.setdefault(id, {"id": id, **call.body})}
+
+    @route("DELETE /api/v1/ssh-keys/{id}")
+    def delete_key(self, call, id):
+        del self.keys[id]
+        return {"data": {}}
+
+    @route("GET /api/v1/firewall-rulesets")
+    def list_rulesets(self, call):
+        return {"data": list(self.rulesets.values())}
+
+    @route("POST /api/v1/firewall-rulesets")
+    def add_ruleset(self, call):
+        id = f"r{next(self.numbers)}"
+        self.rulesets[id] = {
+            **call.body,
+            "id": id,
+            "region": _region(call.body["region"]),
+            "created": WHEN,
+            "instance_ids": [],
+        }
+        return {"data": self.rulesets[id]}
+
+    @route("PATCH /api/v1/firewall-rulesets/{id}")
+    def change_ruleset(self, call, id):
+        self.rulesets[id] |= call.body
+        return {"data": self.rulesets[id]}
+
+    @route("DELETE /api/v1/firewall-rulesets/{id}")
+    def delete_ruleset(self, call, id):
+        if any({"id": id} in machine["firewall_rulesets"] for machine in self.machines.values()):
+            return _lambda_error("firewall-rulesets/firewall-ruleset-in-use")
+        del self.rulesets[id]
+        return {"data": {}}
+
+
+def _problem(status, detail):
+    return reply({"title": "Refused", "status": status, "detail": detail}, status)
+
+
+class FakeRunPod(RestCloud):
+    kind, spec, prefix, key_variable = "runpod", "runpod-v2.openapi.json", "/v2", "RUNPOD_API_KEY"
+    resources = H100
+    gpu = "NVIDIA H100 80GB HBM3"
+
+    def clear(self):
+        super().clear()
+        self.address = NOWHERE
+
+    def no_capacity(self):
+        return _problem(400, "There are no longer any instances available with the requested specifications")
+
+    def _run(self, pod):
+        host, port = self.address
+        direct = {"host": host, "port": port, "username": "root", "command": "ssh"}
+        ports = [
+            {"private": int(p[:-4]), "public": 40000 + n, "type": "tcp", "ip": host} for n, p in enumerate(pod["ports"])
+        ]
+        started = f"2026-01-01T00:00:00.{next(self.numbers)}Z"
+        pod.update(status="RUNNING", ssh={"proxy": None, "direct": direct}, runtime={"ports": ports}, startedAt=started)
+
+    def add_stranger(self, name, center="US-TX-3", **more):
+        id = f"pod{next(self.numbers)}"
+        self.machines[id] = pod = {
+            "id": id,
+            "name": name,
+            "actions": [],
+            "mounts": {},
+            "cloud": "SECURE",
+            "dataCenterId": center,
+            "cudaVersion": None,
+            "template": None,
+            "cost": 1,
+            "locked": False,
+            "globalNetworking": {"enabled": False},
+            "createdAt": WHEN,
+            "image": "ubuntu",
+            "args": "",
+            "disk": 10,
+            "env": {},
+            "ports": [],
+            "registry": None,
+            **more,
+        }
+        self._run(pod)
+        return pod
+
+    @route("GET /v2/catalog/gpus")
+    def list_gpus(self, call):
+        centers = [
+            {"id": id, "name": id, "availability": level} for id, level in (("EU-RO-1", "LOW"), ("US-TX-3", "NONE"))
+        ]
+        gpu = {
+            "id": self.gpu,
+            "name": "H100 SXM",
+            "pool": None,
+            "manufacturer": "NVIDIA",
+            "memory": 80,
+            "secure": True,
+            "community": True,
+            "price": {"secure": 2.99, "community": 2.69},
+            "maxCount": {"secure": 8, "community": 1},
+            "dataCenters": centers,
+        }
+        return {"gpus": [gpu]}
+
+    @route("GET /v2/pods")
+    def list_machines(self, call):
+        return {"pods": list(self.machines.values())}
+
+    @route("POST /v2/pods")
+    def create(self, call):
+        body = call.body
+        if body["gpu"]["id"] != self.gpu or "22/tcp" not in body["ports"] or not body["env"]["PUBLIC_KEY"]:
+            raise Violation("this pod could not be made, or not be reached")
+        kept = {key: body[key] for key in ("gpu", "cloud", "image", "disk", "ports")}
+        return reply(self.add_stranger(body["name"], body["dataCenterIds"][0], **kept), 201)
+
+    @route("POST /v2/pods/{id}/action")
+    def act(self, call, id):
+        pod, action = self.machines[id], call.body["action"]
+        if pod["status"] != {"stop": "RUNNING", "start": "EXITED"}[action]:
+            return _problem(409, "not in this state")
+        if action == "start":
+            self._run(pod)
+        else:
+            pod.update(status="EXITED", ssh={"proxy": None, "direct": None}, runtime=None)
+        return pod
+
+    @route("DELETE /v2/pods/{id}")
+    def terminate(self, call, id):
+        return reply(None, 204) if self.machines.pop(id, None) else _problem(404, "pod not found")
+
+
+class FakeVast(RestCloud):
+    kind, spec, prefix, key_variable = "vast", "vast.openapi.yaml", "/api", "VAST_API_KEY"
+    resources = H100
+    machine: ClassVar = {"gpu_name": "H100 SXM", "num_gpus": 1, "gpu_ram": 81559, "geolocation": "Denmark, DK"}
+
+    def clear(self):
+        super().clear()
+        self.address, self.rented = NOWHERE, {}
+        ask = {**self.machine, "cpu_cores_effective": 24.0, "cpu_ram": 131072, "storage_cost": 0.2, "min_bid": 1.0}
+        self.asks = {id: {**ask, "id": id, "dph_base": 1.8, "datacenter": False} for id in range(1, 5)}
+        self.asks[5] = {**ask, "id": 5, "dph_base": 2.1, "datacenter": True}
+        self.asks[6] = {"id": 6, "gpu_name": "H100 SXM", "datacenter": False}
+
+    def no_capacity(self):
+        return reply({"success": False, "error": "no_such_ask", "msg": "Instance type no longer available"}, 410)
+
+    def _turn(self, machine, state):
+        machine.update(intended_status=state, actual_status="running" if state == "running" else "exited")
+        machine["ports"] = (
+            {"22/tcp": [{"HostIp": "0.0.0.0", "HostPort": str(self.address[1])}]} if state == "running" else {}
+        )
+
+    def add_stranger(self, name, **more):
+        id = next(self.numbers)
+        self.machines[id] = {**self.machine, "id": id, "label": name, "public_ipaddr": self.address[0], **more}
+        self._turn(self.machines[id], "running")
+        return id
+
+    def _taken(self):
+        return {ask for id, ask in self.rented.items() if id in self.machines}
+
+    @route("GET /api/v0/users/current/")
+    def user(self, call):
+        return {"id": 7}
+
+    @route("POST /api/v0/bundles/", changes=False)
+    def search(self, call):
+        free = [ask for id, ask in self.asks.items() if id not in self._taken()]
+        return {"offers": [ask for ask in free if ask["datacenter"] or "datacenter" not in call.body]}
+
+    @route("GET /api/v1/instances/")
+    def list_machines(self, call):
+        page, token = page_of(list(self.machines.values()), call.query.get("after_token"), min(25, self.page_size))
+        return {"success": True, "instances": page, "next_token": token}
+
+    # The file says that `env` is a string, and the vendor's guide that it must be an object.
+    @route("PUT /api/v0/asks/{id}/", extra=("env",))
+    def create(self, call, id):
+        if int(id) in self._taken():
+            return self.no_capacity()
+        made = self.add_stranger(call.body["label"], is_bid="price" in call.body)
+        self.rented[made] = int(id)
+        return {"success": True, "new_contract": made}
+
+    @route("PUT /api/v0/instances/{id}/")
+    def act(self, call, id):
+        self._turn(self.machines[int(id)], call.body["state"])
+        return {"success": True}
+
+    @route("DELETE /api/v0/instances/{id}/")
+    def terminate(self, call, id):
+        gone = reply({"success": False, "error": "no_such_instance", "msg": "not found"}, 404)
+        return {"success": True} if self.machines.pop(int(id), None) else gone
