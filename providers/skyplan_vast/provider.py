@@ -144,7 +144,7 @@ class VastProvider(RestProvider[VastConfig], LiveOffers, Stops):
             "disk_space": {"gte": wanted.disk_size},
             "allocated_storage": wanted.disk_size,
             "direct_port_count": {"gte": 1 + len(listed_ports(wanted))},
-            "order": [["dph_total", "asc"]],
+            "order": [["dph_total", "asc"], ["id", "asc"]],
             "limit": _MOST_ASKS,
         }
         if self.config.datacenter_only:
