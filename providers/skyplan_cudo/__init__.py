@@ -1,0 +1,5 @@
+"""Machines on Cudo Compute."""
+
+from .provider import CudoProvider
+
+__all__ = ["CudoProvider"]

@@ -1,0 +1,5 @@
+"""Machines on Fluidstack."""
+
+from .provider import FluidstackProvider
+
+__all__ = ["FluidstackProvider"]

@@ -1,0 +1,5 @@
+"""Machines on Prime Intellect."""
+
+from .provider import PrimeIntellectProvider
+
+__all__ = ["PrimeIntellectProvider"]

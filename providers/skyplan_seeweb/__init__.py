@@ -1,0 +1,5 @@
+"""Machines on Seeweb."""
+
+from .provider import SeewebProvider
+
+__all__ = ["SeewebProvider"]

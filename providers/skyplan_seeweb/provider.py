@@ -1,0 +1,109 @@
+"""Seeweb's Cloud Servers. Seeweb names each one itself, so ownership is in its notes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from skyplan.provider import Batch, CloudConfig, Cluster, Node, Offer, Power, ResourceRequest, Shape, Stops, Traits
+from skyplan.provider.cluster_keys import Key, RegistersKeys
+from skyplan.provider.name_tags import owning_name, read_name
+from skyplan.provider.rest import KeyFile
+from skyplan.provider.stock import DOLLARS_A_EURO, IN_EUROS, StockProvider, gpu_shape, machine
+
+_STATES = dict.fromkeys(("Booting", "Customizing", "Reimaging", "PoweringOn"), Power.PENDING)
+_STATES |= {"Booted": Power.RUNNING, "RUNNING": Power.RUNNING, "PoweringOff": Power.STOPPING, "SHUTOFF": Power.STOPPED}
+_STATES |= {"Deleting": Power.TERMINATING, "Deleted": Power.TERMINATED}
+_NOTE = f"a stopped Seeweb server is counted at its full price; {IN_EUROS}"
+
+
+def _shape(plan: str, cpus: str, size: dict[str, Any]) -> Shape:
+    memory = float(size["ram"]) / 1024
+    return gpu_shape(size.get("gpu_label"), size.get("gpu"), instance_type=plan, cpus=float(cpus), memory=memory)
+
+
+def _usual_image(plan: dict[str, Any], images: list[str]) -> str | None:
+    ubuntus = sorted(name for name in images if name.startswith("ubuntu"))
+    drivers = [name for name in ubuntus if "nvidia" in name] if "MI3" not in (plan.get("gpu_label") or "") else []
+    if plan.get("gpu_label") and (drivers or plan.get("default_image")):
+        return drivers[-1] if drivers else str(plan["default_image"])
+    return min(reversed(ubuntus), key=len, default=plan.get("default_image"))
+
+
+class SeewebProvider(RegistersKeys, StockProvider[CloudConfig], Stops):
+    vendor = "Seeweb"
+    base_url = "https://api.seeweb.it/ecs/v2"
+    key_sources = ("ECSAPI_TOKEN", KeyFile("~/.seeweb_cloud/seeweb_keys", "api_key"))
+    ssh_user = "ecuser"
+    traits = Traits(
+        honours=frozenset(f"resources.{key}" for key in ("region", "instance_type", "image_id", "ports", "disk_size")),
+        address_survives_stop=True,
+        catalog="seeweb",
+        login_hint="Set ECSAPI_TOKEN, or put `api_key = ...` in ~/.seeweb_cloud/seeweb_keys.",
+        tested_against="only our reading of its SDK, ecsapi 0.4",
+    )
+
+    def authorize(self, request: Any) -> Mapping[str, str]:
+        return {"X-APITOKEN": self.key}
+
+    def stock(self, wanted: ResourceRequest) -> Iterable[Offer]:
+        for plan in self.api.call("GET", "/plans/availables")["plans"]:
+            images = [image["name"] for image in plan["os_availables"]]
+            price = round(plan["hourly_price"] * DOLLARS_A_EURO, 6)
+            for region in (place["region"] for place in plan["region_availables"]):
+                image = wanted.image_in(region) or _usual_image(plan, images)
+                if plan["available"] and not plan["windows"] and image in images:
+                    order = {"plan": plan["name"], "image": image, "location": region}
+                    yield self.offer(
+                        _shape(plan["name"], plan["cpu"], plan),
+                        region=region,
+                        price=price,
+                        stopped_price=price,
+                        disk_price=0,
+                        note=_NOTE,
+                        data={"order": order, "gpu": plan.get("gpu_label"), "disk": float(plan["disk"])},
+                    )
+
+    def machines(self) -> Iterable[tuple[str, Node]]:
+        for server in self.api.call("GET", "/servers")["server"]:
+            (ownership, rank), state, address = read_name(server["notes"]), server["status"], server["ipv4"] or None
+            if state == "Booted":
+                # The list says "Booted" of a server that is switched off, too.
+                power = self.api.call("GET", f"/servers/{server['name']}/status", harmless=[404])
+                state = power["server"]["current_status"] if power else "unknown"
+            node = machine(
+                _STATES,
+                state,
+                failed="Fail",
+                id=server["name"],
+                ownership=ownership,
+                rank=rank,
+                ip=address,
+                internal_ip=address,
+                shape=_shape(server["plan"], server["plan_size"]["core"], server["plan_size"]),
+            )
+            yield server["location"], node
+
+    def launch(self, cluster: Cluster, batch: Batch, rank: int, order: dict[str, Any]) -> str:
+        body = order | {"notes": owning_name(cluster, batch, rank, 80), "ssh_key": self.key_of(cluster).name}
+        return str(self.api.call("POST", "/servers", body)["server"]["name"])
+
+    def terminate(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            if node.status != Power.TERMINATING:
+                self.api.call("DELETE", f"/servers/{node.id}", harmless=[404])
+
+    def stop(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            self.api.call("POST", f"/servers/{node.id}/actions", {"type": "power_off"})
+
+    def start(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            self.api.call("POST", f"/servers/{node.id}/actions", {"type": "power_on"})
+
+    def keys(self) -> Iterable[Key]:
+        return [Key(str(key["id"]), key["label"], key["key"]) for key in self.api.call("GET", "/sshkeys")["pubkeys"]]
+
+    def add_key(self, name: str, public: str) -> None:
+        self.api.call("POST", "/sshkeys", {"label": name, "key": public})
+
+    def delete_key(self, key: Key) -> None:
+        self.api.call("DELETE", f"/sshkeys/{key.id}", harmless=[404])

@@ -1,0 +1,5 @@
+"""Machines on Shadeform."""
+
+from .provider import ShadeformProvider
+
+__all__ = ["ShadeformProvider"]

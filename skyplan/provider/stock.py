@@ -1,0 +1,134 @@
+"""The base of providers that list what they have in stock, and make machines one call at a time."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
+
+from skyplan_schemas.fit import place_misfits, shape_misfits
+from skyplan_schemas.machines import Allocation, Batch, Node, Offer, Power, Shape
+from skyplan_schemas.quantities import Accelerators
+from skyplan_schemas.request import ClusterRequest, ResourceRequest
+
+from .base import Cluster
+from .capabilities import LiveOffers
+from .errors import CapacityError, ProviderError, QuotaError, TransientError
+from .gpu_names import gpu_memory, gpu_name, is_gpu
+from .http import Refusal
+from .rest import RestConfig, RestProvider
+
+DOLLARS_A_EURO = 1.2
+IN_EUROS = f"it is billed in euros, shown here at a fixed {DOLLARS_A_EURO} dollars each"
+_NO_MONEY = re.compile(r"quota|limit exceeded|balance|funds|credit|wallet", re.IGNORECASE)
+_NO_STOCK = re.compile(r"capacity|out of stock|sold out|unavailable|not available|no avail|not enough", re.IGNORECASE)
+_UNREADABLE = (KeyError, TypeError, ValueError, AttributeError)
+
+
+def gpu_shape(label: str | None, count: Any, **rest: Any) -> Shape:
+    """`label` is the vendor's name for the card."""
+    if not label or not (count := int(count or 0)):
+        return Shape(**rest)
+    # Catalogs keep the RTX of a workstation card where its vendor writes it.
+    name = "RTX" * bool(re.search(r"RTX[ _-]?A\d", label.upper())) + gpu_name(label)
+    return Shape(**{"accelerators": f"{name}:{count}", "accelerator_memory": gpu_memory(label), **rest})
+
+
+def machine(
+    states: Mapping[str, Power], state: str | None, *, failed: str, why: str | None = None, **rest: Any
+) -> Node:
+    """A state that we do not know is pending: the machine may still bill, and still hold its disk."""
+    status, reason = states.get(state or "", Power.PENDING), why or ""
+    if state not in states:
+        reason = reason or f"its status is {state}"
+    elif status == Power.RUNNING and not (rest.get("ip") or rest.get("internal_ip")):
+        status, reason = Power.PENDING, "it has no address yet"
+    return Node(status=status, reason=reason, failure="capacity" if state == failed else None, **rest)
+
+
+def _as_asked(offer: Offer, wanted: ResourceRequest) -> Offer:
+    """Catalogs spell one card in several ways, and any is accepted. One that names a socket gets that socket."""
+    if not (wanted.accelerators and offer.accelerators) or (asked := Accelerators.parse(wanted.accelerators)).memory:
+        return offer
+    label = str(offer.data.get("gpu", "")).upper()
+    if is_gpu(asked, label) and all(socket in label for socket in re.findall("SXM|NVL|PCIE", asked.name)):
+        return offer.but(accelerators=f"{asked.name}:{offer.accelerators.rpartition(':')[2]}")
+    return offer
+
+
+def asks_for_disk(wanted: ResourceRequest) -> bool:
+    return wanted.disk_size != ResourceRequest().disk_size
+
+
+class StockProvider(RestProvider[RestConfig], LiveOffers):
+    """An offer's `data` holds `order`, which is its part of a create, and may hold `gpu` (a label) and `disk` (GB)."""
+
+    has_firewall: ClassVar[bool] = False
+
+    @abstractmethod
+    def stock(self, wanted: ResourceRequest) -> Iterable[Offer]:
+        """What can be had now. It may include offers that do not fit."""
+
+    @abstractmethod
+    def launch(self, cluster: Cluster, batch: Batch, rank: int, order: dict[str, Any]) -> str:
+        """Make one machine, and return its id."""
+
+    def offer(self, shape: Shape, **rest: Any) -> Offer:
+        return Offer(**dict(shape), provider=self.context.name, **rest)
+
+    def classify(self, refusal: Refusal) -> ProviderError | None:
+        """None of these vendors documents a code for it. A 5xx leaves the outcome open, whatever it says."""
+        if refusal.status not in (400, 402, 409, 412, 422):
+            return None
+        if _NO_MONEY.search(refusal.message):
+            return QuotaError(refusal.message, "Add funds, or ask for a higher limit.", scope="account")
+        return CapacityError(refusal.message) if _NO_STOCK.search(refusal.message) else None
+
+    def diagnose(self) -> None:
+        self._all_machines()
+
+    def offers(self, resources: ResourceRequest) -> list[Offer]:
+        try:
+            stock = [_as_asked(offer, resources) for offer in self.stock(resources)]
+        except _UNREADABLE as error:
+            raise ProviderError(f"{self.vendor}: cannot read its list of offers: {error!r}") from None
+        regions = {region.lower() for region in self.config.regions}
+        placed = [
+            offer
+            for offer in stock
+            if not place_misfits(resources, offer) and (not regions or offer.region.lower() in regions)
+        ]
+        least = resources.disk_size if asks_for_disk(resources) else 0
+        fitting = [o for o in placed if not shape_misfits(resources, o) and o.data.get("disk", least) >= least]
+        if not fitting:
+            others = sorted({offer.accelerators or offer.instance_type or "" for offer in placed})
+            where = sorted({offer.region for offer in stock})
+            hint = f"It has: {', '.join(others[:20])}." if others else f"It has stock in: {', '.join(where[:20])}."
+            raise CapacityError(f"{self.vendor} has nothing in stock that fits", hint if stock else "")
+        return sorted(fitting, key=lambda offer: (offer.price is None, offer.price or 0, offer.cpus or 0))
+
+    def obstacles(self, request: ClusterRequest, offer: Offer) -> Iterable[str]:
+        if self.has_firewall:
+            return
+        if self.config.use_internal_ips:
+            yield f'"use_internal_ips" is not supported on {offer.provider}'
+        if any(port.allowed_cidrs != ["0.0.0.0/0"] for port in request.resources[offer.choice].ports):
+            yield f'"allowed_cidrs" is not supported on {offer.provider}, where skyplan sets no firewall'
+
+    def _order(self, cluster: Cluster, offer: Offer) -> dict[str, Any]:
+        if "order" not in offer.data:
+            # A recovered cluster may have been recorded while its type was sold out.
+            alike = {key: getattr(offer, key) for key in ("region", "zone", "instance_type", "accelerators")}
+            offer = self.offers(cluster.resources.but(**alike))[0]
+        return dict(offer.data["order"])
+
+    def create(self, cluster: Cluster, batch: Batch) -> Allocation:
+        order, ownership = self._order(cluster, batch.offer), cluster.ownership.but(token=batch.token)
+        nodes = []
+        for rank in batch.ranks:
+            try:
+                made = self.launch(cluster, batch, rank, order)
+            except _UNREADABLE as error:
+                # The machine may exist all the same, so the engine must look for it.
+                raise TransientError(f"{self.vendor}: cannot read its reply to a create: {error!r}") from None
+            nodes.append(Node(id=made, status=Power.PENDING, ownership=ownership, rank=rank))
+        return Allocation(nodes=nodes)

@@ -1,0 +1,195 @@
+"""One server stands for SCP's three services, each with its own spec, and for the list of their addresses."""
+
+import base64
+import hashlib
+import hmac
+import threading
+from typing import ClassVar
+from urllib.parse import urlencode
+
+from ..fake_api import reply
+from ..rest_cloud import KEY, RestCloud, route
+
+STAMPS = {"created_at": "2026-01-01T00:00:00Z", "created_by": "u", "modified_at": "2026-01-01T00:00:00Z"}
+OWNED = STAMPS | {"modified_by": "u", "account_id": "a1"}
+TYPES = [
+    {"id": name, "name": name, "vcpus": cpus, "ram": ram, "disk": 0, "ephemeral": 0, "swap": 0, "extra_specs": {}}
+    | {"description": None}
+    for name, cpus, ram in (("s1v2m4", 2, 4096), ("s1v4m8", 4, 8192), ("g2v12h1", 12, 239616))
+]
+
+
+class FakeScp(RestCloud):
+    kind = "scp"
+    resources: ClassVar = {"accelerators": "H100:1"}
+    settings: ClassVar = {"subnet_id": "net1", "regions": ["kr-west1"]}
+    status_key = "state"
+    _serving = threading.local()
+
+    def __init__(self):
+        super().__init__()
+        self.environment = {"SCP_TF_ACCESS_KEY": "access", "SCP_TF_SECRET_KEY": KEY}
+
+    @property
+    def spec(self):
+        """The file of the service that this thread's call is for."""
+        return f"scp-{self._serving.service}.openapi.yaml"
+
+    def describe(self, call):
+        service = "vpc" if call.path.startswith(("/v1/subnets", "/v1/publicips")) else "virtualserver"
+        self._serving.service = "security-group" if call.path.startswith("/v1/security") else service
+        super().describe(call)
+
+    def clear(self):
+        super().clear()
+        self.groups, self.rules, self.addresses = {}, {}, {}
+
+    def leftovers(self):
+        return sorted([*super().leftovers(), *self.groups, *self.rules, *self.addresses])
+
+    def authorized(self, call):
+        url = self.url + call.path + (f"?{urlencode(call.query)}" if call.query else "")
+        text = "".join([call.method, url, call.headers["Scp-Timestamp"], "access", "Openapi"])
+        digest = hmac.new(KEY.encode(), text.encode(), hashlib.sha256).digest()
+        return call.headers["Scp-Signature"] == base64.b64encode(digest).decode()
+
+    def no_capacity(self):
+        return reply({"errors": [{"detail": "There are not enough hosts available"}]}, 400)
+
+    def add_stranger(self, name, **rest):
+        id = f"s{next(self.numbers)}"
+        server = STAMPS | {"id": id, "name": name, "account_id": "a1", "disk_config": "MANUAL", "locked": False}
+        server |= {"metadata": {}, "server_type": TYPES[2], "state": "ACTIVE", "volumes": []}
+        server["addresses"] = [{"subnet_name": "net", "ip_addresses": [{"ip_address": "127.0.1.9", "version": 4}]}]
+        self.machines[id] = server | rest
+        return id
+
+    def _after(self, call, things, key="id"):
+        things = list(things)
+        first = [thing[key] for thing in things].index(call.query["marker"]) + 1 if "marker" in call.query else 0
+        return things[first : first + self.page_size]
+
+    def _numbered(self, call, things, key):
+        first = int(call.query["page"]) * self.page_size
+        return [thing for thing in things.values() if thing[key] == call.query[key]][first : first + self.page_size]
+
+    def _add(self, things, body):
+        id = f"r{next(self.numbers)}"
+        return things.setdefault(id, body | {"id": id})
+
+    def _remove(self, things, id, status=204):
+        return reply(None, status if things.pop(id, None) else 404)
+
+    @route("GET /endpoints", unchecked="only the Go SDK describes it")
+    def endpoints(self, call):
+        services = ("virtualserver", "vpc", "security-group")
+        place = {"region": "kr-west1", "url": self.url}
+        return {"endpoints": [place | {"service_type": f"scp-{name}", "service_name": ""} for name in services]}
+
+    @route("GET /v1/subnets/{subnet_id}")
+    def subnet(self, call, subnet_id):
+        subnet = {"id": subnet_id, "name": "net", "cidr": "127.0.1.0/24", "gateway_ip_address": "127.0.1.1"}
+        return {"subnet": OWNED | subnet | {"state": "ACTIVE", "type": "GENERAL", "vpc_id": "v", "vpc_name": "v"}}
+
+    @route("GET /v1/server-types")
+    def types(self, call):
+        return {"server_types": self._after(call, TYPES)}
+
+    @route("GET /v1/images")
+    def images(self, call):
+        image = dict.fromkeys(("container_format", "disk_format", "file", "name", "owner", "visibility"), "public")
+        image |= {"min_disk": 0, "min_ram": 0, "os_hidden": False, "protected": False, "status": "active"}
+        image |= dict.fromkeys(("created_at", "updated_at"), STAMPS["created_at"])
+        images = [image | {"id": f"ubuntu-{v}", "scp_os_version": v} for v in ("22.04", "24.04", "20.04")]
+        return {"images": self._after(call, images)}
+
+    @route("GET /v1/servers")
+    def servers(self, call):
+        return {"servers": self._after(call, self.machines.values())}
+
+    @route("GET /v1/servers/{server_id}/interfaces")
+    def interfaces(self, call, server_id):
+        port = {"fixed_ips": [], "mac_addr": "m", "port_id": "p", "port_state": "ACTIVE", "subnet_id": "net1"}
+        for address in self.addresses.values():
+            if address.get("attached_resource_id") == server_id:
+                port["static_nat"] = {"id": "n", "external_ip_address": address["ip_address"], "state": "ACTIVE"}
+        return {"interfaces": [port]}
+
+    @route("POST /v1/servers")
+    def create(self, call):
+        body = call.body
+        assert body["keypair_name"] in self.keys and body["security_groups"][0] in self.groups
+        id = self.add_stranger(body["name"], metadata=body["metadata"])
+        if address := body["networks"][0].get("public_ip_id"):
+            assert self.addresses[address]["state"] == "RESERVED"
+            self.addresses[address] |= {"state": "ATTACHED", "attached_resource_id": id}
+        return reply({"servers": [{"id": id}]}, 202)
+
+    @route("DELETE /v1/servers/{server_id}")
+    def delete(self, call, server_id):
+        for address in self.addresses.values():
+            if address.get("attached_resource_id") == server_id:
+                address |= {"state": "RESERVED", "attached_resource_id": None}
+        return self._remove(self.machines, server_id, 202)
+
+    @route("POST /v1/servers/{server_id}/stop")
+    def stop(self, call, server_id):
+        self.machines[server_id]["state"] = "SHUTOFF"
+        return reply(None, 202)
+
+    @route("POST /v1/servers/{server_id}/start")
+    def start(self, call, server_id):
+        self.machines[server_id]["state"] = "ACTIVE"
+        return reply(None, 202)
+
+    @route("GET /v1/keypairs")
+    def list_keys(self, call):
+        return {"keypairs": self._after(call, self.keys.values(), "name")}
+
+    @route("POST /v1/keypairs")
+    def add_key(self, call):
+        return reply(self.keys.setdefault(call.body["name"], call.body | {"fingerprint": "f", "type": "ssh"}), 201)
+
+    @route("DELETE /v1/keypairs/{keypair_name}")
+    def delete_key(self, call, keypair_name):
+        return self._remove(self.keys, keypair_name)
+
+    @route("GET /v1/publicips")
+    def list_addresses(self, call):
+        return {"publicips": self._after(call, self.addresses.values())}
+
+    @route("POST /v1/publicips")
+    def reserve(self, call):
+        address = {"state": "RESERVED", "ip_address": f"127.0.2.{next(self.numbers) % 250 + 1}"}
+        return reply({"publicip": self._add(self.addresses, OWNED | call.body | address)}, 201)
+
+    @route("DELETE /v1/publicips/{publicip_id}")
+    def free(self, call, publicip_id):
+        assert self.addresses[publicip_id]["state"] == "RESERVED"
+        return self._remove(self.addresses, publicip_id)
+
+    @route("GET /v1/security-groups")
+    def list_groups(self, call):
+        return {"security_groups": self._numbered(call, self.groups, "name")}
+
+    @route("POST /v1/security-groups")
+    def add_group(self, call):
+        group = OWNED | call.body | {"description": None, "loggable": False, "state": "Active"}
+        return reply({"security_group": self._add(self.groups, group)}, 201)
+
+    @route("DELETE /v1/security-groups/{security_group_id}")
+    def delete_group(self, call, security_group_id):
+        return self._remove(self.groups, security_group_id)
+
+    @route("GET /v1/security-group-rules")
+    def list_rules(self, call):
+        return {"security_group_rules": self._numbered(call, self.rules, "security_group_id")}
+
+    @route("POST /v1/security-group-rules")
+    def add_rule(self, call):
+        rule = STAMPS | {"modified_by": "u", "description": None} | call.body
+        return reply({"security_group_rule": self._add(self.rules, rule)}, 201)
+
+    @route("DELETE /v1/security-group-rules/{security_group_rule_id}")
+    def delete_rule(self, call, security_group_rule_id):
+        return self._remove(self.rules, security_group_rule_id)
