@@ -120,6 +120,7 @@ class Node(Model):
     boot: str | None = None
     """Changes each time that the node starts, where the provider can tell."""
     data: dict[str, Any] = Field(default_factory=dict)
+    """The provider's own. The engine reads `launch`, to recover a state, and `boot_erases`: a stop wipes the node."""
 
 
 class Surroundings(Model):

@@ -42,6 +42,8 @@ def adopt(node: Node, rank: int, now: float, *, seen: bool) -> NodeRecord:
 
 def _updated(known: NodeRecord, found: Node, record: ClusterRecord) -> NodeRecord:
     rebooted = settled(found.status) == Power.STOPPED or found.boot != known.boot
+    if rebooted and found.data.get("boot_erases"):
+        known = known.but(markers={}, host_key=None)
     return known.but(
         **(dict(found) | {"rank": known.rank}),
         seen=True,

@@ -241,6 +241,12 @@ class ClusterPlanner:
                 changes.append(NodeChange(rank=node.rank, action=action, id=node.id))
             elif Effect.GROW_DISK in effects or (Effect.RETYPE in effects and _other_type(node, offer)):
                 changes.append(NodeChange(rank=node.rank, action=Action.UPDATE, id=node.id))
+        switched = [change.rank for change in changes if change.action == Action.START]
+        if switched and "stop" not in self.world.traits(offer.provider).capabilities:
+            raise RefusedError(
+                f"node {switched[0]} is stopped, and {offer.provider} cannot start it",
+                f"Start it in the provider's console, or pass --replace {self.name}.",
+            )
         if parks and not can_stop(offer, self.world.traits(offer.provider)):
             raise RefusedError(f"{describe(offer)} cannot be stopped", "`skyplan destroy --target NAME` terminates it.")
         grows_stopped = Effect.GROW_DISK in effects and self.world.traits(offer.provider).grows_stopped
@@ -265,6 +271,7 @@ class ClusterPlanner:
 
     def _content(self, nodes: list[NodeChange]) -> tuple[Content, bool]:
         boot_only = self.name in self.world.options.wake and all(node.action != Action.CREATE for node in nodes)
+        boot_only &= not (self.record and any(node.data.get("boot_erases") for node in self.record.nodes))
         if boot_only or self.power != Power.RUNNING:
             return Content(), boot_only
         return self.world.content(self.name, self.wanted, self.record), False
@@ -286,6 +293,7 @@ class ClusterPlanner:
         if record := self.record:
             booting = {node.id for node in self._stopping} | {n.id for n in nodes if n.action == Action.START}
             markers |= {n.rank: after_boot(n.markers, record) if n.id in booting else n.markers for n in kept}
+            markers |= {node.rank: {} for node in kept if node.id in booting and node.data.get("boot_erases")}
             steps = as_last_applied(steps, record) if boot_only else steps
         return plan_steps(steps, markers, record, forced)
 

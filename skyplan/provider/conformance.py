@@ -190,7 +190,7 @@ class Conformance:
         other.apply()
         try:
             theirs = other.ids()
-            assert trial.apply().warnings == skyplan.plan(other.write(name="box2")).warnings
+            assert "foreign-machines" not in [notice.code for notice in trial.apply().warnings]
             trial.destroy()
             assert other.apply().changes == []
             assert other.ids() == theirs

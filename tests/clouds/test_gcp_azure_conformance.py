@@ -28,7 +28,7 @@ class TestAzure(Conformance):
 class AtSomeRequests(AtRequests):
     """Every so many kill points. The stride is odd, so that they fall before and after calls in turn."""
 
-    stride = 1 if os.environ.get("SKYPLAN_TEST_EVERY_KILL_POINT") else 9
+    stride = 1 if os.environ.get("SKYPLAN_TEST_SLOW") else 9
 
     def run(self, workspace, args, number, side):
         point = (2 * number + (side == "after")) * self.stride + (self.stride > 1)
