@@ -77,6 +77,14 @@ class TestShadeform(MarketTests):
         assert '"resources.ports" is not supported' in refusal(box({"ports": 80}))
         assert "not supported" in refusal(box(state="stopped"))
 
+    def test_an_error_on_a_machine_in_use_does_not_remove_it(self, api, box):
+        workspace = box()
+        workspace.apply()
+        ids = list(api.machines)
+        api.machines[ids[0]]["status"] = "error"
+        box(num_nodes=2).run("apply", "-y", status=None)
+        assert ids[0] in api.machines
+
     def test_spot(self, api, box):
         workspace = box({"use_spot": True})
         assert placement(workspace)["price"] == 0.9
@@ -110,12 +118,18 @@ class TestPrimeIntellect(MarketTests):
         assert "nothing in stock" in refusal(box({"disk_size": 1001}))
         assert "is a container" in refusal(box({"infra": "tested/US"}, num_nodes=2))
 
-    def test_bills_the_team_and_reads_the_mapped_port(self, api, trial, monkeypatch):
+    def test_bills_the_team_and_logs_in_on_the_mapped_port(self, api, trial, monkeypatch, sshd):
+        host = sshd.add()
+
+        def move(call, response):
+            for pod in api.machines.values():
+                pod["sshConnection"] = f"{sshd.user}@{host.address} -p {host.port}"
+
+        api.after.append(move)
         monkeypatch.setenv("PRIME_TEAM_ID", "t1")
         trial.apply()
         assert api.sent("create")[0].body["team"] == {"teamId": "t1"}
-        (node,) = trial.record.nodes
-        assert (node.ip, node.data) == ("127.0.0.9", {"ssh_user": "root", "ssh_port": 2222})
+        assert trial.run("pwd") == f"{host.home}\n"
 
     def test_a_pod_that_the_vendor_stopped_is_kept(self, api, box):
         workspace = box()
