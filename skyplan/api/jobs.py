@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from skyplan.applying.handles import handle_of
-from skyplan.applying.submissions import Submitter, with_outcome
+from skyplan.applying.submissions import Submitter, summary_of, with_outcome
 from skyplan.nodes.agent_client import Agent, AgentJob, NoAgentError, agent_script
 from skyplan.nodes.link import Link
 from skyplan.nodes.setup import gpus_per_node
@@ -85,7 +85,7 @@ class ClusterJobs:
         if job is None:
             return []
         status = job.status if job.ended else "lost"
-        summary = (self.record.request.run or "").partition("\n")[0]
+        summary = summary_of(self.record.request.run or "")
         size: dict[str, Any] = {"num_nodes": self.record.request.num_nodes, "gpus": gpus_per_node(self.record)}
         known = AgentJob(id=job.job_id or 0, name="run", status=status, summary=summary, **size)
         return [known.but(exit_code=job.exit_code, task_id=job.task_id, token=job.submission or "")]

@@ -19,6 +19,13 @@ def address_of(node: NodeRecord) -> str:
     return node.internal_ip or node.ip or ""
 
 
+def summary_of(script: str) -> str:
+    """Its first line that is no comment."""
+    lines = (line.strip() for line in script.splitlines())
+    first = next((line for line in lines if line and not line.startswith("#")), "")
+    return first[:200].encode(errors="replace").decode()
+
+
 def with_outcome(job: JobRecord | None, found: AgentJob | None) -> JobRecord | None:
     """The record, brought up to date with the head's table."""
     if job is None or found is None:
@@ -84,7 +91,7 @@ class Submitter:
             "token": token,
             "task_id": task_id,
             "script": script,
-            "summary": script.strip().partition("\n")[0][:200].encode(errors="replace").decode(),
+            "summary": summary_of(script),
             "envs": node_variables(record, 0) | own | dict(envs or {}),
             "num_nodes": num_nodes,
             "gpus": gpus,

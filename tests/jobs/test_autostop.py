@@ -9,7 +9,17 @@ from skyplan.planning.features.agent import obstacles
 from skyplan.planning.steps import Needs
 from skyplan_schemas.machines import Offer, Traits
 from skyplan_schemas.request import ClusterRequest, ResourceRequest
-from tests.support.jobs import agent_pids, await_lines, is_alive, lines_of, local, node_home, statuses, until_exists
+from tests.support.jobs import (
+    agent_pid,
+    agent_pids,
+    await_lines,
+    is_alive,
+    lines_of,
+    local,
+    node_home,
+    statuses,
+    until_exists,
+)
 from tests.support.workspace import eventually
 
 
@@ -136,7 +146,7 @@ def test_the_agent_comes_back_after_a_reboot(workspace, tmp_path):
     await_lines(starts, 1)
     home = node_home(workspace, "c")
     for program in ("daemon", "supervise"):
-        os.kill(*agent_pids(home, program), signal.SIGKILL)
+        os.kill(agent_pid(home, program), signal.SIGKILL)
     workspace.sh("c", 'echo 99 > "$SKYPLAN_BOOT_FILE"; sh ~/.skyplan/on-boot/50-agent')
     eventually(lambda: agent_pids(home, "boot"))
     assert statuses(workspace, "c") == ["lost"]

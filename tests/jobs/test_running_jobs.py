@@ -8,7 +8,17 @@ import sys
 
 import pytest
 
-from tests.support.jobs import agent_pids, await_lines, is_alive, lines_of, local, node_home, statuses, until_exists
+from tests.support.jobs import (
+    agent_pid,
+    agent_pids,
+    await_lines,
+    is_alive,
+    lines_of,
+    local,
+    node_home,
+    statuses,
+    until_exists,
+)
 from tests.support.workspace import eventually
 
 
@@ -202,11 +212,11 @@ def test_a_job_outlives_its_client_the_daemon_and_an_upgrade(workspace, tmp_path
         ended = client.wait()
     assert "Detached" in ended.err
     home = node_home(workspace, "c")
-    (daemon,) = agent_pids(home, "daemon")
+    daemon = agent_pid(home, "daemon")
     os.kill(daemon, signal.SIGKILL)
     eventually(lambda: not is_alive(daemon))
     assert statuses(workspace, "c") == ["running"]
-    (daemon,) = eventually(lambda: agent_pids(home, "daemon"))
+    daemon = agent_pid(home, "daemon")
     folder = home / ".skyplan/agent"
     old = next(folder.glob("*/complete")).parent
     subprocess.run(["cp", "-r", old, folder / "upgraded"], check=True)
@@ -221,7 +231,7 @@ def test_a_job_whose_supervisor_dies_is_lost_and_leaves_nothing(workspace, tmp_p
     workspace.spec(c=local(f"echo $$ >> {pids}; sleep 600", num_nodes=2))
     workspace.apply()
     await_lines(pids, 2)
-    os.kill(*agent_pids(node_home(workspace, "c"), "supervise"), signal.SIGKILL)
+    os.kill(agent_pid(node_home(workspace, "c"), "supervise"), signal.SIGKILL)
     assert "was lost" in workspace.run("jobs", "wait", "c", status=1).err
     eventually(lambda: not any(map(is_alive, lines_of(pids))))
 

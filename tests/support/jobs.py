@@ -55,6 +55,11 @@ def agent_pids(home, program):
     return found
 
 
+def agent_pid(home, program):
+    """Of two daemons that were started at once, one soon gives way."""
+    return eventually(lambda: len(pids := agent_pids(home, program)) == 1 and pids[0])
+
+
 def power_off(home):
     """End the processes of a test's node all at once, so that none sees another go."""
 
