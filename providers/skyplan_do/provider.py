@@ -34,6 +34,8 @@ from skyplan.provider.renting import cards, fitting, key_name, one_by_one, power
 from skyplan.provider.rest import KeyFile, RestProvider
 from skyplan_schemas.resources import Port, merge_ports
 
+from .volumes import BlockVolumes
+
 _STATUSES = {"new": Power.PENDING, "active": Power.RUNNING, "off": Power.STOPPED}
 _NO_CAPACITY = re.compile(r"(size|region).*(not available|unavailable)|capacity|out of stock", re.IGNORECASE)
 _NOTE = "a stopped Droplet costs as much as a running one"
@@ -79,7 +81,7 @@ def _ports(firewall: dict[str, Any]) -> list[Port]:
     )
 
 
-class DigitalOceanProvider(RestProvider[CloudConfig], LiveOffers, Stops):
+class DigitalOceanProvider(RestProvider[CloudConfig], LiveOffers, Stops, BlockVolumes):
     vendor = "DigitalOcean"
     base_url = "https://api.digitalocean.com/v2"
     key_sources = (
@@ -92,13 +94,17 @@ class DigitalOceanProvider(RestProvider[CloudConfig], LiveOffers, Stops):
     ssh_user = "root"
     traits = Traits(
         honours=frozenset(
-            {"ssh.allowed_cidrs", *(f"resources.{key}" for key in ("region", "instance_type", "image_id", "ports"))}
+            {
+                "ssh.allowed_cidrs",
+                "volumes",
+                *(f"resources.{key}" for key in ("region", "instance_type", "image_id", "ports")),
+            }
         ),
         ignores={"resources.disk_size": "the disk comes with the size"},
         effects={"resources.disk_size": Effect.RECORD},
         address_survives_stop=True,
         catalog="do",
-        disk_prices={"": 0},
+        disk_prices={"": 0, "volume:": 0.10},
         login_hint="Run `doctl auth init`, or set DIGITALOCEAN_TOKEN",
         tested_against="a stand-in checked against the vendor's OpenAPI files",
     )
@@ -125,6 +131,11 @@ class DigitalOceanProvider(RestProvider[CloudConfig], LiveOffers, Stops):
 
         pages = self.api.pages(path, following, {"per_page": 200, **query})
         return [item for page in unshifted(pages, lambda page: page["meta"]["total"]) for item in page[key] or []]
+
+    def all_regions(self) -> list[str]:
+        return sorted(
+            {*super().all_regions(), *(item["region"]["slug"] for item in self._all("/volumes", "volumes"))} - {""}
+        ) or [""]
 
     def _droplets(self) -> list[dict[str, Any]]:
         # The plain list leaves GPU Droplets out.
@@ -164,7 +175,7 @@ class DigitalOceanProvider(RestProvider[CloudConfig], LiveOffers, Stops):
             yield droplet["region"]["slug"], node
 
     def list_nodes(self, query: Query) -> Listing:
-        listing = super().list_nodes(query)
+        listing = super().list_nodes(query).but(volumes=self._disks(query) if query.with_volumes else [])
         owners = {f"skyplan-{n.ownership.uid}-{query.region}": n.ownership for n in listing.nodes if n.ownership.uid}
         if query.nodes_only or not owners or not query.region:
             return listing

@@ -172,7 +172,7 @@ class LambdaProvider(RestProvider[CloudConfig], LiveOffers):
 
         def launch(rank: int) -> object:
             tags = cluster.tags | batch_tags(batch, rank)
-            body = {
+            body: dict[str, Any] = {
                 "region_name": batch.offer.region,
                 "instance_type_name": batch.offer.instance_type,
                 "name": cluster.node_name(batch, rank),

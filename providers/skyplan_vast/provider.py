@@ -136,7 +136,7 @@ class VastProvider(RestProvider[VastConfig], LiveOffers, Stops):
         return Identity(str(user["id"]), f"the account {user['id']}")
 
     def _asks(self, wanted: ResourceRequest) -> list[tuple[int, Offer]]:
-        query = {
+        query: dict[str, Any] = {
             "type": "bid" if wanted.use_spot else "ondemand",
             "verified": {"eq": True},
             "rentable": {"eq": True},

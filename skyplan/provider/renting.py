@@ -1,6 +1,7 @@
 """What the clouds that rent GPUs by the hour have in common, beyond their kind of API."""
 
 import hashlib
+import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -23,8 +24,12 @@ def cards(label: str, count: float, wanted: ResourceRequest | None = None) -> st
     if not count:
         return None
     asked = Accelerators.parse(wanted.accelerators) if wanted and wanted.accelerators else None
-    name = asked.name if asked and not asked.memory and is_gpu(asked, label) else gpu_name(label)
-    return f"{name}:{count:g}"
+    if asked and not asked.memory and is_gpu(asked, label):
+        # Whoever names a socket gets that socket. NVIDIA's name for the H100 SXM says only HBM3.
+        words = label.upper().replace("HBM3", "SXM")
+        if all(socket in words for socket in re.findall("SXM|NVL|PCIE", asked.name)):
+            return f"{asked.name}:{count:g}"
+    return f"{gpu_name(label)}:{count:g}"
 
 
 def fits(provider: Provider[Any], wanted: ResourceRequest, offer: Offer) -> bool:

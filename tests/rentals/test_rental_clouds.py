@@ -5,9 +5,12 @@ import json
 import os
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 
+from skyplan.provider import Volume
+from skyplan_schemas.request import VolumeRequest
 from tests.support.fake_rental_vms import FakeDigitalOcean, FakeHyperbolic, FakePaperspace
 from tests.support.fake_rentals import FakeLambda, FakeRunPod, FakeVast
 from tests.support.rest_cloud import KEY, RestCloudTests
@@ -74,6 +77,7 @@ class TestLambda(RentalTests):
 
     def test_refuses_what_it_cannot_do(self, box):
         assert '"state: stopped" is not supported' in refusal(box(state="stopped"))
+        assert "in stock fits" in refusal(box({"accelerators": "H100-SXM:1"}))
         assert 'the label "Team"' in refusal(box({"labels": {"Team": "x"}}))
 
 
@@ -164,6 +168,33 @@ class TestDigitalOcean(RentalTests):
         assert (api.sent("create")[0].body["size"], api.sent("create")[0].body["ssh_keys"]) == ("s-2vcpu-4gb", [9])
         workspace.run("destroy", "-y")
         assert api.leftovers() == ["9"]
+
+    def test_a_volume_is_made_once_grows_and_is_recovered(self, api, bench, workspace):
+        def write(size):
+            volumes = {"data": {"infra": "tested/tor1", "size": size}}
+            workspace.spec({"providers": {"tested": bench.provider}, "volumes": volumes})
+
+        write(10)
+        api.lose_reply("add_volume")
+        workspace.apply()
+        shutil.rmtree(workspace.folder / ".skyplan")
+        workspace.run("state", "recover")
+        write(20)
+        workspace.apply()
+        assert [volume["size_gigabytes"] for volume in api.volumes.values()] == [20]
+        workspace.run("destroy", "-y")
+        assert api.leftovers() == []
+
+    def test_attaches_and_detaches_a_volume_once(self, api, trial):
+        trial.apply()
+        with trial.directly() as (provider, handle):
+            volume = Volume(handle.ownership.but(token="t"), VolumeRequest(size=10), "tor1")
+            volume = replace(volume, disk=provider.create_volume(volume))
+            devices = [provider.attach_volume(handle, handle.nodes[0], volume) for _ in range(2)]
+            assert devices[1] == [f"/dev/disk/by-id/scsi-0DO_Volume_{handle.resource_name}"]
+            for _ in range(2):
+                provider.detach_volume(handle, handle.nodes[0], volume)
+        assert [call.body["type"] for call in api.sent("change_volume")] == ["attach", "detach"]
 
     def test_puts_a_deleted_firewall_back(self, api, box):
         workspace = box({"ports": 8000})

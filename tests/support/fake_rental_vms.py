@@ -7,6 +7,8 @@ from .fake_api import Violation, page_of, reply
 from .fake_rentals import H100, NOWHERE, WHEN
 from .rest_cloud import RestCloud, route
 
+_TORONTO = {"slug": "tor1", "name": "Toronto", "features": [], "available": True, "sizes": []}
+
 
 def _do_error(status, message):
     return reply({"id": "refused", "message": message}, status)
@@ -28,10 +30,10 @@ class FakeDigitalOcean(RestCloud):
 
     def clear(self):
         super().clear()
-        self.firewalls, self.tags = {}, set()
+        self.firewalls, self.volumes, self.tags = {}, {}, set()
 
     def leftovers(self):
-        return super().leftovers() + sorted([*self.firewalls, *self.tags])
+        return super().leftovers() + sorted([*self.firewalls, *self.volumes, *self.tags])
 
     def no_capacity(self):
         return _do_error(422, "Size is not available in this region.")
@@ -66,7 +68,7 @@ class FakeDigitalOcean(RestCloud):
             "size_slug": size,
             "networks": {"v4": [{"type": "private", "ip_address": NOWHERE[0]}]},
             "tags": list(tags),
-            "region": {"slug": "tor1", "name": "Toronto", "features": [], "available": True, "sizes": []},
+            "region": _TORONTO,
         }
         return self.machines[str(id)]
 
@@ -105,7 +107,44 @@ class FakeDigitalOcean(RestCloud):
 
     @route("DELETE /v2/droplets/{id}")
     def terminate(self, call, id):
+        for volume in self.volumes.values():
+            volume["droplet_ids"] = [other for other in volume["droplet_ids"] if other != int(id)]
         return self._delete(self.machines, id)
+
+    @route("GET /v2/volumes")
+    def list_volumes(self, call):
+        return self._page(call, "volumes", self.volumes.values())
+
+    @route("POST /v2/volumes")
+    def add_volume(self, call):
+        id = f"v{next(self.numbers)}"
+        self.volumes[id] = {**call.body, "id": id, "region": _TORONTO, "droplet_ids": []}
+        self.tags.update(call.body["tags"])
+        return reply({"volume": self.volumes[id]}, 201)
+
+    @route("GET /v2/volumes/{id}")
+    def get_volume(self, call, id):
+        return {"volume": self.volumes[id]}
+
+    @route("POST /v2/volumes/{id}/actions")
+    def change_volume(self, call, id):
+        volume, action = self.volumes[id], call.body["type"]
+        if action == "resize":
+            volume["size_gigabytes"] = call.body["size_gigabytes"]
+        elif bool(volume["droplet_ids"]) == (action == "attach"):
+            return _do_error(422, "the volume is not in a state for that")
+        else:
+            volume["droplet_ids"] = [call.body["droplet_id"]] if action == "attach" else []
+        return reply({"action": {}}, 202)
+
+    @route("DELETE /v2/volumes/{id}")
+    def delete_volume(self, call, id):
+        return self._delete(self.volumes, id)
+
+    @route("POST /v2/tags/{name}/resources")
+    def tag_volume(self, call, name):
+        self.volumes[call.body["resources"][0]["resource_id"]]["tags"].append(name)
+        return reply(None, 204)
 
     @route("GET /v2/account/keys")
     def list_keys(self, call):
@@ -132,6 +171,8 @@ class FakeDigitalOcean(RestCloud):
         if any(name in machine["tags"] for machine in self.machines.values()):
             raise Violation("this would take the tag, and so the firewall, off a live Droplet")
         self.tags.discard(name)
+        for volume in self.volumes.values():
+            volume["tags"] = [tag for tag in volume["tags"] if tag != name]
         return reply(None, 204)
 
     @route("GET /v2/firewalls")
