@@ -91,6 +91,8 @@ def carry_out(
     if not outcome.ok or plan.errors:
         show([f"The log is {log}"] if log else [], stderr=True)
         raise typer.Exit(1)
+    if unseen := [notice.name for notice in plan.warnings if notice.code == "unknown" and notice.name]:
+        raise SkyplanError(f"cannot tell whether {', '.join(unseen)} is as the spec says", "See the warning above.")
     if up := [change.name for change in outcome.done if change.work.power == "running" and change.nodes]:
         show(["", f"Connect with: skyplan ssh {up[0]}"])
 

@@ -176,7 +176,7 @@ class _Planner:
         for change in self.changes.values():
             self.warnings += warnings_for(change, world)
         for name, seen in self.seen.items():
-            if seen.unknown and name not in self.errors:
+            if seen.unknown and name in self.chosen and name not in self.errors:
                 self.warnings.append(Notice(code="unknown", name=name, message=seen.unknown))
         told = {record.placement.site for record in self.records.values()}
         for site, reason in world.observation.silent.items():

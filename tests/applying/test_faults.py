@@ -142,7 +142,7 @@ def test_a_region_that_does_not_answer_is_never_taken_for_empty(workspace, cloud
     monkeypatch.setenv("SKYPLAN_RETRY_TIMEOUT", "0.1")
     cloud.calls.clear()
     cloud.before.append(lambda call: refusal("Unavailable", 503) if call.service == "ec2" else None)
-    assert "did not answer" in workspace.run("apply", "-y").out
+    assert "did not answer" in workspace.run("apply", "-y", status=1).out
     workspace.run("destroy", "-y", status=1)
     assert workspace.status("box", "--refresh")["status"] == "unknown"
     assert (cloud.changing_calls(), len(workspace.ids("box"))) == ([], 1)
