@@ -1,0 +1,3 @@
+from .provider import NebiusProvider
+
+__all__ = ["NebiusProvider"]

@@ -1,0 +1,167 @@
+"""Calls to Nebius's gRPC API, with messages as dictionaries."""
+
+import importlib
+import json
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from skyplan.provider import (
+    CapacityError,
+    CloudConfig,
+    CredentialsError,
+    InvalidError,
+    ProviderError,
+    QuotaError,
+    TransientError,
+    require,
+)
+
+LOG_IN = "Run `nebius profile create`, or set NEBIUS_PROJECT_ID and NEBIUS_IAM_TOKEN"
+PROFILES, SERVICE_ACCOUNT = Path("~/.nebius/config.yaml"), Path("~/.nebius/credentials.json")
+_PACKAGES = {"Instance": "compute", "Project": "iam", "Subnet": "vpc", "SecurityGroup": "vpc", "SecurityRule": "vpc"}
+_LIMITS = {"timeout": 60, "auth_timeout": 90, "retries": 0}
+_TRANSIENT = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "INTERNAL", "UNKNOWN", "ABORTED", "CANCELLED")
+
+Message = dict[str, Any]
+
+
+class NebiusConfig(CloudConfig):
+    project_id: str | None = None
+    """The Nebius project, which fixes the region. The default is `NEBIUS_PROJECT_ID`, then the CLI profile's."""
+    subnet_id: str | None = None
+    """The default is the project's oldest subnet."""
+
+
+class NotFoundError(InvalidError):
+    pass
+
+
+class ExistsError(TransientError):
+    """An earlier call made it, and the next listing will show it."""
+
+
+def _error_of(status: Any) -> ProviderError:
+    code, message = status.code.name, f"Nebius: {status.message or status.code.name}"
+    if any(error.check_presence("quota_failure") for error in status.service_errors):
+        return QuotaError(message, "Ask for more under Administration, Limits, in the Nebius console.")
+    if any(error.check_presence("not_enough_resources") for error in status.service_errors):
+        return CapacityError(message, scope="region")
+    if code == "RESOURCE_EXHAUSTED":
+        throttled = any(error.check_presence("too_many_requests") for error in status.service_errors)
+        return TransientError(message, refused=True) if throttled else CapacityError(message, scope="region")
+    if code in ("UNAUTHENTICATED", "PERMISSION_DENIED"):
+        return CredentialsError(message, LOG_IN)
+    if code in _TRANSIENT or code == "FAILED_PRECONDITION":
+        return TransientError(message, refused=code == "FAILED_PRECONDITION")
+    if code == "ALREADY_EXISTS":
+        return ExistsError(message)
+    return NotFoundError(message) if code == "NOT_FOUND" else InvalidError(message)
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    require("nebius", "nebius")
+    from grpc import RpcError
+    from nebius.aio.service_error import RequestError
+    from nebius.base.error import SDKError
+
+    try:
+        yield
+    except RequestError as error:
+        raise _error_of(error.status) from None
+    except (TimeoutError, ConnectionError, RpcError) as error:
+        raise TransientError(f"Nebius did not answer: {error}") from None
+    except (SDKError, OSError) as error:
+        raise CredentialsError(f"cannot log in to Nebius: {error}", LOG_IN) from None
+
+
+def _plain(message: Any) -> Message:
+    return dict(json.loads(message.to_json(preserving_proto_field_name=True)))
+
+
+class Session:
+    def __init__(self, config: NebiusConfig) -> None:
+        self._config = config
+        self._mutex = threading.Lock()
+        self._sdk: Any = None
+
+    @property
+    def project_id(self) -> str:
+        if named := self._config.project_id or os.environ.get("NEBIUS_PROJECT_ID"):
+            return named
+        if not PROFILES.expanduser().exists():
+            raise CredentialsError("no Nebius project is named", LOG_IN)
+        with _translated():
+            from nebius.aio.cli_config import Config
+
+            return str(Config(config_file=PROFILES.expanduser()).parent_id)
+
+    def _connect(self) -> Any:
+        from nebius.aio.cli_config import Config
+        from nebius.base.options import INSECURE
+        from nebius.base.resolver import Constant
+        from nebius.sdk import SDK
+
+        options: dict[str, Any] = {"user_agent_prefix": "skyplan", "federation_invitation_no_browser_open": True}
+        if token := os.environ.get("NEBIUS_IAM_TOKEN", "").strip():
+            options["credentials"] = token
+        elif SERVICE_ACCOUNT.expanduser().exists() and not os.environ.get("NEBIUS_PROFILE"):
+            options["credentials_file_name"] = str(SERVICE_ACCOUNT.expanduser())
+        elif PROFILES.expanduser().exists():
+            options["config_reader"] = Config(config_file=PROFILES.expanduser())
+        else:
+            raise CredentialsError("there are no credentials for Nebius", LOG_IN)
+        if url := self._config.endpoint_url:
+            options["resolver"] = Constant(url.split("://")[-1].rstrip("/"))
+            options["options"] = [(INSECURE, url.startswith("http://"))]
+        try:
+            return SDK(**options)
+        except (ValueError, KeyError, TypeError) as error:
+            raise CredentialsError(f"cannot read the credentials for Nebius ({type(error).__name__})", LOG_IN) from None
+
+    def _call(self, verb: str, kind: str, request: Message, key: str | None = None) -> Any:
+        with _translated():
+            with self._mutex:
+                self._sdk = self._sdk or self._connect()
+            package = importlib.import_module(f"nebius.api.nebius.{_PACKAGES[kind]}.v1")
+            model = getattr(package, f"{verb.title()}{kind}{'s' * (verb == 'list')}Request")
+            method = getattr(getattr(package, f"{kind}ServiceClient")(self._sdk), verb)
+            metadata = [("x-idempotency-key", key)] if key else None
+            return method(model.from_json(json.dumps(request)), metadata=metadata, **_LIMITS).wait()
+
+    def get(self, kind: str, identifier: str) -> Message:
+        return _plain(self._call("get", kind, {"id": identifier}))
+
+    def every(self, kind: str, parent: str | None = None) -> list[Message]:
+        request, items = {"parent_id": parent or self.project_id}, []
+        while True:
+            page = _plain(self._call("list", kind, request))
+            items += page.get("items", [])
+            if not page.get("next_page_token"):
+                return items
+            request["page_token"] = page["next_page_token"]
+
+    def begin(self, verb: str, kind: str, request: Message, key: str | None = None) -> Any:
+        """Returns the operation."""
+        return self._call(verb, kind, request, key)
+
+    def finish(self, operation: Any) -> str:
+        """Returns the resource's id. A lack of capacity shows only here."""
+        with _translated():
+            from nebius.aio.operation import OperationError
+
+            if not operation.done():
+                operation.sync_wait(timeout=900)
+            if not operation.successful():
+                raise OperationError(operation)
+            return str(operation.resource_id)
+
+    def close(self) -> None:
+        with self._mutex:
+            if self._sdk:
+                self._sdk.sync_close(10)
+                self._sdk = None
