@@ -1,0 +1,3 @@
+from .provider import OciProvider
+
+__all__ = ["OciProvider"]

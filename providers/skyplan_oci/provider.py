@@ -1,0 +1,249 @@
+import base64
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from importlib.resources import files
+from typing import Any
+
+from skyplan.provider import (
+    Allocation,
+    Batch,
+    Cluster,
+    ClusterRequest,
+    Identity,
+    InvalidError,
+    Listing,
+    Login,
+    Node,
+    Offer,
+    Power,
+    Provider,
+    Query,
+    ResourceRequest,
+    Retags,
+    Shape,
+    Stops,
+    Traits,
+    Transport,
+    batch_tags,
+    connect_over_ssh,
+    read_tags,
+)
+from skyplan.provider.sdk_cloud import listing_for
+from skyplan.provider.tags import ranks_tag
+
+from .network import Network
+from .session import LOG_IN, NotFoundError, OciConfig, Session, config_file, model
+
+_RESOURCES = "region zone instance_type use_spot image_id disk_size ports labels"
+_POWER = {power.name: power for power in Power if power != Power.HALTED}
+# OCI allows ten tags, and skyplan writes five.
+_MOST_LABELS = 5
+_SMALLEST_DISK = 50
+# The catalog writes a flexible shape as SHAPE$_VCPUS_GB.
+_FLEXIBLE = re.compile(r"(.+)\$_(\d+)_(\d+)")
+_BILLS_STOPPED = re.compile(r"Dense|HPC|(?<!VM\.)GPU|VM\.GPU(?!\.A10\.)")
+
+
+def _shape(offer: Offer) -> dict[str, Any]:
+    if not (match := _FLEXIBLE.fullmatch(str(offer.instance_type))):
+        return {"shape": offer.instance_type}
+    ocpus = int(match[2]) / (1 if ".A1." in match[1] else 2)
+    size = model("LaunchInstanceShapeConfigDetails", ocpus=ocpus, memory_in_gbs=float(match[3]))
+    return {"shape": match[1], "shape_config": size}
+
+
+def _node_of(instance: Any) -> Node:
+    tags, size, kind = instance.freeform_tags or {}, instance.shape_config, instance.shape
+    ownership, rank = read_tags(tags)
+    if kind.endswith(".Flex"):
+        kind = f"{kind}$_{size.vcpus}_{size.memory_in_gbs:g}" if size and size.vcpus and size.memory_in_gbs else None
+    user, source = (instance.metadata or {}).get("skyplan_user"), instance.source_details
+    return Node(
+        id=instance.id,
+        status=_POWER.get(instance.lifecycle_state, Power.PENDING),
+        ownership=ownership,
+        rank=rank,
+        zone=instance.availability_domain.rpartition(":")[2],
+        shape=Shape(instance_type=kind, cpus=size and size.vcpus, memory=size and size.memory_in_gbs),
+        use_spot=instance.preemptible_instance_config is not None,
+        disk_size=getattr(source, "boot_volume_size_in_gbs", None),
+        labels=tags,
+        created_at=instance.time_created.timestamp(),
+        data={"launch": {"image_id": getattr(source, "image_id", None), "user": user} if user else {}},
+    )
+
+
+class OciProvider(Provider[OciConfig], Stops, Retags):
+    config_model = OciConfig
+    traits = Traits(
+        honours=frozenset({f"resources.{key}" for key in _RESOURCES.split()} | {"ssh.allowed_cidrs"}),
+        idempotent_create=True,
+        address_survives_stop=True,
+        wait_timeout=1800,
+        catalog="oci",
+        disk_prices={"": 0.0425},
+        login_hint=LOG_IN,
+        tested_against="the SDK, against a stand-in checked with the SDK's models",
+    )
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._session = Session(self.config)
+
+    def has_credentials(self) -> bool:
+        return config_file().exists()
+
+    def identity(self) -> Identity:
+        self._domains("")
+        return Identity(self._session.compartment, f"the compartment {self._session.compartment}")
+
+    def diagnose(self) -> None:
+        self._session.call(self.default_regions()[0], "compute.list_instances", self._session.compartment, limit=1)
+
+    def default_regions(self) -> list[str]:
+        return self.config.regions or [self._session.setting("region")]
+
+    def all_regions(self) -> list[str]:
+        if self.config.regions:
+            return self.config.regions
+        subscribed = self._session.call("", "identity.list_region_subscriptions", self._session.setting("tenancy"))
+        return [region.region_name for region in subscribed if region.status == "READY"]
+
+    def _domains(self, region: str) -> dict[str, str]:
+        """Each availability domain's full name, by its name without the tenancy's prefix."""
+        found = self._session.call(region, "identity.list_availability_domains", self._session.setting("tenancy"))
+        return {domain.name.rpartition(":")[2]: domain.name for domain in found}
+
+    def obstacles(self, request: ClusterRequest, offer: Offer) -> Iterable[str]:
+        resources, kind = request.resources[offer.choice], offer.instance_type or ""
+        if resources.disk_size < _SMALLEST_DISK:
+            yield f"an OCI boot disk has at least {_SMALLEST_DISK} GB"
+        if len(resources.labels) > _MOST_LABELS or any(re.search(r"[. ]", key) for key in resources.labels):
+            yield f"OCI has room for {_MOST_LABELS} labels, whose keys hold no dot or space"
+        if kind.endswith(".Flex"):
+            yield f"{kind} needs a size: write {kind}$_VCPUS_GB"
+        if self.config.use_internal_ips and not self.config.subnet_id:
+            yield "`use_internal_ips` needs `subnet_id` on OCI"
+        if self.config.subnet_id and request.open_ports(offer.choice) != ClusterRequest().open_ports(0):
+            yield "with `subnet_id`, the subnet's own rules decide, so `ports` and `ssh.allowed_cidrs` cannot be set"
+
+    def refine(self, offers: list[Offer], resources: ResourceRequest) -> list[Offer]:
+        regions = {offer.region for offer in offers} & set(self.all_regions())
+        domains, refined = {region: self._domains(region) for region in regions}, {}
+        for offer in offers:
+            if _BILLS_STOPPED.search(offer.instance_type or ""):
+                offer = offer.but(stopped_price=offer.price or 0, note="OCI bills this shape while it is stopped")
+            for zone in domains.get(offer.region, ()):
+                # Only the number is the same in every spelling of a domain.
+                if not offer.zone or offer.zone.rpartition("-")[2] == zone.rpartition("-")[2]:
+                    refined[zone, offer.instance_type] = offer.but(zone=zone, can_stop=not offer.use_spot)
+        return list(refined.values())
+
+    def list_nodes(self, query: Query) -> Listing:
+        listing = listing_for(query, map(_node_of, self._session.every(query.region, "compute.list_instances")))
+        if not listing.nodes:
+            return listing
+        cards: dict[str, list[str]] = {}
+        for attachment in self._session.every(query.region, "compute.list_vnic_attachments"):
+            if attachment.lifecycle_state == "ATTACHED":
+                cards.setdefault(attachment.instance_id, []).append(attachment.vnic_id)
+        return Listing(nodes=[self._addressed(query.region, node, cards.get(node.id, [])) for node in listing.nodes])
+
+    def _addressed(self, region: str, node: Node, cards: list[str]) -> Node:
+        for card in cards:
+            with suppress(NotFoundError):
+                if (vnic := self._session.call(region, "network.get_vnic", card)).is_primary:
+                    return node.but(ip=vnic.public_ip, internal_ip=vnic.private_ip)
+        return node.but(status=Power.PENDING, reason="it has no address yet") if node.status == Power.RUNNING else node
+
+    def resolve(self, cluster: Cluster) -> dict[str, Any]:
+        if cluster.launch.get("image_id"):
+            return cluster.launch
+        region, shape = cluster.offer.region, _shape(cluster.offer)["shape"]
+        if named := cluster.resources.image_in(region):
+            images = [self._session.call(region, "compute.get_image", named)]
+        else:
+            # Of the platform images, only Oracle Linux comes with GPU drivers.
+            system, version = ("Oracle Linux", "9") if "GPU" in shape else ("Canonical Ubuntu", "24.04")
+            where = {"operating_system": system, "operating_system_version": version, "shape": shape}
+            found = self._session.every(
+                region, "compute.list_images", sort_by="TIMECREATED", sort_order="DESC", **where
+            )
+            # A platform image belongs to no compartment.
+            if not (images := [image for image in found if not image.compartment_id]):
+                raise InvalidError(f"OCI has no {system} {version} image for {shape} in {region}", "Set `image_id`.")
+        return {"image_id": images[0].id, "user": "ubuntu" if "ubuntu" in images[0].operating_system.lower() else "opc"}
+
+    def prepare(self, cluster: Cluster) -> dict[str, Any]:
+        return {"subnet": self.config.subnet_id or Network(self._session, cluster).prepare()}
+
+    def release(self, cluster: Cluster) -> None:
+        Network(self._session, cluster).release()
+
+    def create(self, cluster: Cluster, batch: Batch) -> Allocation:
+        region, launch = batch.offer.region, batch.launch
+        if not (domain := self._domains(region).get(str(batch.offer.zone))):
+            raise InvalidError(f"{region} has no availability domain {batch.offer.zone}")
+        subnet = (cluster.prepared or self.prepare(cluster))["subnet"]
+        script = base64.b64encode((files(__package__) / "first_boot.sh").read_bytes()).decode()
+        fields = _shape(batch.offer) | {
+            "compartment_id": self._session.compartment,
+            "availability_domain": domain,
+            "source_details": model(
+                "InstanceSourceViaImageDetails",
+                image_id=launch["image_id"],
+                boot_volume_size_in_gbs=cluster.resources.disk_size,
+            ),
+            "create_vnic_details": model(
+                "CreateVnicDetails", subnet_id=subnet, assign_public_ip=not self.config.use_internal_ips
+            ),
+            "metadata": {
+                "ssh_authorized_keys": cluster.public_key,
+                "user_data": script,
+                "skyplan_user": launch["user"],
+            },
+        }
+        if batch.offer.use_spot:
+            action = model("TerminatePreemptionAction", preserve_boot_volume=False)
+            fields["preemptible_instance_config"] = model("PreemptibleInstanceConfigDetails", preemption_action=action)
+        nodes = []
+        for rank in batch.ranks:
+            name, tags = cluster.node_name(batch, rank), cluster.tags | batch_tags(batch, rank)
+            details = model("LaunchInstanceDetails", display_name=name, freeform_tags=tags, **fields)
+            made = self._session.call(
+                region, "compute.launch_instance", details, opc_retry_token=f"{batch.token}-{rank}"
+            )
+            nodes.append(_node_of(made).but(status=Power.PENDING))
+        return Allocation(nodes=nodes)
+
+    def terminate(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            if node.status not in (Power.TERMINATING, Power.TERMINATED):
+                with suppress(NotFoundError):
+                    region = cluster.offer.region
+                    self._session.call(region, "compute.terminate_instance", node.id, preserve_boot_volume=False)
+
+    def _switch(self, cluster: Cluster, nodes: Sequence[Node], action: str, done: tuple[str, ...]) -> None:
+        for node in nodes:
+            if self._session.call(cluster.offer.region, "compute.get_instance", node.id).lifecycle_state not in done:
+                self._session.call(cluster.offer.region, "compute.instance_action", node.id, action)
+
+    def stop(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        self._switch(cluster, nodes, "SOFTSTOP", ("STOPPING", "STOPPED"))
+
+    def start(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        self._switch(cluster, nodes, "START", ("STARTING", "RUNNING"))
+
+    def retag(self, cluster: Cluster, nodes: Sequence[Node], remove: Sequence[str]) -> None:
+        region = cluster.offer.region
+        for node in nodes:
+            present = self._session.call(region, "compute.get_instance", node.id).freeform_tags or {}
+            tags = {key: value for key, value in present.items() if key not in remove} | cluster.tags
+            if not node.ownership.token:
+                tags |= ranks_tag("imported", [node.rank or 0])
+            details = model("UpdateInstanceDetails", freeform_tags=tags)
+            self._session.call(region, "compute.update_instance", node.id, details)
+
+    def connect(self, cluster: Cluster, node: Node, login: Login) -> Transport:
+        return connect_over_ssh(self.config, node, login, cluster.launch.get("user", "ubuntu"))

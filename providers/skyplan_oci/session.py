@@ -1,0 +1,126 @@
+"""Calls to OCI through its SDK, with the SDK's retries off."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from skyplan.provider import (
+    CapacityError,
+    CloudConfig,
+    CredentialsError,
+    InvalidError,
+    ProviderError,
+    QuotaError,
+    TransientError,
+    require,
+)
+from skyplan.provider.sdk_cloud import error_for
+
+LOG_IN = "Run `oci setup config`, which writes ~/.oci/config"
+
+
+class OciConfig(CloudConfig):
+    profile: str | None = None
+    """The section of `~/.oci/config`. The default is `OCI_CLI_PROFILE`, then `DEFAULT`."""
+    compartment_id: str | None = None
+    """Where everything is made. The default is the tenancy's root compartment."""
+    subnet_id: str | None = None
+    """A subnet of your own, whose rules you keep. Without one, each cluster gets a VCN."""
+
+
+class NotFoundError(InvalidError):
+    """Or not allowed: OCI does not say which."""
+
+
+def config_file() -> Path:
+    named = os.environ.get("OCI_CLI_CONFIG_FILE") or os.environ.get("OCI_CONFIG_FILE")
+    return Path(named or "~/.oci/config").expanduser()
+
+
+def model(kind: str, **fields: Any) -> Any:
+    from oci.core import models
+
+    return getattr(models, kind)(**fields)
+
+
+def _error_of(error: Any) -> ProviderError:
+    message = f"OCI: {error.message} ({error.code})"
+    if "out of host capacity" in message.lower():
+        return CapacityError(message)
+    if error.code in ("LimitExceeded", "QuotaExceeded"):
+        return QuotaError(message, "Ask for more under Limits, Quotas and Usage, in the OCI console.", scope="zone")
+    return NotFoundError(message) if error.status == 404 else error_for(error.status, message, LOG_IN)
+
+
+class Session:
+    def __init__(self, config: OciConfig) -> None:
+        self._config = config
+        self._clients: dict[tuple[str, str], Any] = {}
+
+    @cached_property
+    def _login(self) -> tuple[dict[str, str], Any]:
+        require("oci", "oci")
+        import oci
+
+        profile = self._config.profile or os.environ.get("OCI_CLI_PROFILE") or "DEFAULT"
+        try:
+            settings = oci.config.from_file(str(config_file()), profile)
+            if token_file := settings.get("security_token_file"):
+                key = oci.signer.load_private_key_from_file(settings["key_file"], settings.get("pass_phrase"))
+                token = Path(token_file).expanduser().read_text().strip()
+                return settings, oci.auth.signers.SecurityTokenSigner(token, key)
+            return settings, oci.Signer.from_config(settings)
+        except Exception as error:
+            # The text of a parser's error could quote the file.
+            cause = error if isinstance(error, oci.exceptions.ClientError | OSError) else type(error).__name__
+            raise CredentialsError(f"cannot use the OCI profile {profile}: {cause}", LOG_IN) from None
+
+    def setting(self, key: str) -> str:
+        if not (value := self._login[0].get(key)):
+            raise CredentialsError(f"the OCI profile has no {key}", LOG_IN)
+        return value
+
+    @property
+    def compartment(self) -> str:
+        return self._config.compartment_id or self.setting("tenancy")
+
+    def _client(self, service: str, region: str) -> Any:
+        settings, signer = self._login
+        import oci
+
+        if (service, region) not in self._clients:
+            kinds = {"compute": oci.core.ComputeClient, "network": oci.core.VirtualNetworkClient}
+            self._clients[service, region] = (kinds.get(service) or oci.identity.IdentityClient)(
+                settings | {"region": region or self.setting("region")},
+                signer=signer,
+                retry_strategy=oci.retry.NoneRetryStrategy(),
+                circuit_breaker_strategy=oci.circuit_breaker.NoCircuitBreakerStrategy(),
+                **({"service_endpoint": self._config.endpoint_url} if self._config.endpoint_url else {}),
+            )
+        return self._clients[service, region]
+
+    def _reply(self, region: str, name: str, *args: Any, **options: Any) -> Any:
+        service, method = name.split(".")
+        client = self._client(service, region)
+        import oci
+
+        try:
+            return getattr(client, method)(*args, **options)
+        except oci.exceptions.ServiceError as error:
+            raise _error_of(error) from None
+        except OSError as error:
+            raise TransientError(f"OCI did not answer: {error}") from None
+
+    def call(self, region: str, name: str, *args: Any, **options: Any) -> Any:
+        """`name` is such as `compute.get_image`."""
+        return self._reply(region, name, *args, **options).data
+
+    def every(self, region: str, name: str, **options: Any) -> list[Any]:
+        items = []
+        while True:
+            reply = self._reply(region, name, self.compartment, **options)
+            items += reply.data
+            if not reply.has_next_page:
+                return items
+            options["page"] = reply.next_page
