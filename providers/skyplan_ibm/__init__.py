@@ -1,0 +1,3 @@
+from .provider import IbmProvider
+
+__all__ = ["IbmProvider"]

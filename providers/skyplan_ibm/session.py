@@ -1,0 +1,118 @@
+"""Calls to IBM Cloud VPC through its SDK."""
+
+import base64
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+from skyplan.provider import (
+    CapacityError,
+    CredentialsError,
+    InvalidError,
+    ProviderConfig,
+    ProviderError,
+    QuotaError,
+    TransientError,
+    require,
+)
+from skyplan.provider.rest import KeyFile, first_setting
+from skyplan.provider.sdk_cloud import error_for
+
+LOG_IN = "Put `iam_api_key` in ~/.ibm/credentials.yaml, or set IBMCLOUD_API_KEY"
+_FILE = "~/.ibm/credentials.yaml"
+KEY_SOURCES = ("IBMCLOUD_API_KEY", "IC_API_KEY", KeyFile(_FILE, "iam_api_key"))
+
+Item = dict[str, Any]
+
+
+class IbmConfig(ProviderConfig):
+    resource_group_id: str | None = None
+    """Where everything is made. The default is the one in `~/.ibm/credentials.yaml`, then the account's."""
+    iam_endpoint_url: str | None = None
+    """Another address for the service that trades the API key for a token."""
+
+
+class NotFoundError(InvalidError):
+    pass
+
+
+def _error_of(error: Any) -> ProviderError:
+    try:
+        code = str(error.http_response.json()["errors"][0]["code"])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        code = ""
+    message = f"IBM Cloud: {error.message}" + (code and f" ({code})")
+    if "quota" in code:
+        return QuotaError(message, "Ask IBM Cloud support for more.")
+    if "capacity" in code:
+        return CapacityError(message)
+    if code == "validation_unique_failed":
+        return TransientError(message)
+    return NotFoundError(message) if error.status_code == 404 else error_for(error.status_code, message, LOG_IN)
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    require("ibm_vpc", "ibm")
+    from ibm_cloud_sdk_core import ApiException
+
+    try:
+        yield
+    except ApiException as error:
+        raise _error_of(error) from None
+    except OSError as error:
+        raise TransientError(f"IBM Cloud did not answer: {error}") from None
+
+
+class Session:
+    def __init__(self, config: IbmConfig) -> None:
+        self._config = config
+        self._clients: dict[str, Any] = {}
+
+    @cached_property
+    def _authenticator(self) -> Any:
+        from ibm_cloud_sdk_core.authenticators import IAMAuthenticator
+
+        if not (key := first_setting(KEY_SOURCES)):
+            raise CredentialsError("there is no API key for IBM Cloud", LOG_IN)
+        try:
+            with _translated():
+                authenticator = IAMAuthenticator(key, url=self._config.iam_endpoint_url)
+                authenticator.token_manager.get_token()
+        except (InvalidError, ValueError) as error:
+            raise CredentialsError(f"the API key was refused: {error}", LOG_IN) from None
+        return authenticator
+
+    @property
+    def account(self) -> str:
+        with _translated():
+            claims = self._authenticator.token_manager.get_token().split(".")[1]
+        return str(json.loads(base64.urlsafe_b64decode(claims + "=="))["account"]["bss"])
+
+    @property
+    def group(self) -> Item:
+        """The `resource_group` of a create, if there is one."""
+        group = self._config.resource_group_id or KeyFile(_FILE, "resource_group_id").read()
+        return {"resource_group": {"id": group}} if group else {}
+
+    def call(self, region: str, method: str, *args: Any, **options: Any) -> Any:
+        with _translated():
+            if region not in self._clients:
+                from ibm_vpc import VpcV1
+
+                client = VpcV1(authenticator=self._authenticator)
+                client.set_service_url(self._config.endpoint_url or f"https://{region}.iaas.cloud.ibm.com/v1")
+                self._clients[region] = client
+            return getattr(self._clients[region], method)(*args, **options).get_result()
+
+    def every(self, region: str, kinds: str, **options: Any) -> list[Item]:
+        items = []
+        while True:
+            page = self.call(region, f"list_{kinds}", limit=100, **options)
+            items += page[kinds]
+            if not page.get("next"):
+                return items
+            options["start"] = parse_qs(urlsplit(page["next"]["href"]).query)["start"][0]

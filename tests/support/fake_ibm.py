@@ -1,0 +1,148 @@
+"""IBM Cloud's VPC and IAM APIs on loopback. A create must survive a round trip through the SDK's model."""
+
+import json
+import time
+from typing import ClassVar
+
+import jwt
+from ibm_vpc import vpc_v1
+
+from .fake_api import Violation, page_of, reply
+from .rest_cloud import KEY, RestCloud, route
+
+PROTOTYPES = {
+    "instances": vpc_v1.InstancePrototypeInstanceByImageInstanceByImageInstanceByNetworkAttachment,
+    "subnets": vpc_v1.SubnetPrototypeSubnetByTotalCount,
+    "floating_ips": vpc_v1.FloatingIPPrototypeFloatingIPByTarget,
+    "rules": vpc_v1.SecurityGroupRulePrototypeSecurityGroupRuleProtocolTCPUDP,
+}
+
+
+def refusal(status, code):
+    return reply({"errors": [{"code": code, "message": code.replace("_", " ")}]}, status)
+
+
+class FakeIbm(RestCloud):
+    kind = "ibm"
+    prefix = "/v1"
+    key_variable = "IBMCLOUD_API_KEY"
+    resources: ClassVar = {"cpus": 2}
+    catalog = (
+        "InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,GpuInfo,Price,SpotPrice,Region,AvailabilityZone\n"
+        "bx2-2x8,,,2,8,,0.1,0.04,us-south,us-south-1\n"
+        "bx2-2x8,,,2,8,,0.1,0.04,us-south,us-south-2\n"
+    )
+
+    def block(self):
+        return super().block() | {"iam_endpoint_url": self.url}
+
+    def clear(self):
+        super().clear()
+        now = int(time.time())
+        self.token = jwt.encode({"iat": now, "exp": now + 3600, "account": {"bss": "acc0unt"}}, "s" * 32)
+        self.tables = {kinds: {} for kinds in ("vpcs", "subnets", "virtual_network_interfaces", "floating_ips")}
+        self.tables["instances"] = self.machines
+        self.rules, self.full_zones = {}, set()
+
+    def leftovers(self):
+        return sorted(id for table in self.tables.values() for id in table)
+
+    def authorized(self, call):
+        if call.action == "log_in":
+            return call.body["apikey"] == KEY
+        return call.headers.get("Authorization") == f"Bearer {self.token}"
+
+    def no_capacity(self):
+        return refusal(400, "cannot_start_capacity")
+
+    def add_stranger(self, name):
+        self._add(
+            "instances", {"name": name, "zone": {"name": "us-south-1"}, "profile": {"name": "bx2-2x8"}}, "running"
+        )
+
+    def _add(self, kinds, body, status):
+        id = f"{kinds}-{next(self.numbers)}"
+        self.tables[kinds][id] = body | {"id": id, "status": status, "created_at": "2026-01-01T00:00:00Z"}
+        return self.tables[kinds][id]
+
+    def _check(self, kinds, body):
+        if kinds in PROTOTYPES and PROTOTYPES[kinds].from_dict(body).to_dict() != body:
+            raise Violation(f"the SDK's model does not hold all of {body}")
+
+    @route("POST /identity/token", changes=False)
+    def log_in(self, call):
+        return {"access_token": self.token, "refresh_token": "none", "expires_in": 3600}
+
+    @route("GET /v1/regions")
+    def regions(self, call):
+        return {"regions": [{"name": "us-south", "status": "available"}]}
+
+    @route("GET /v1/images")
+    def images(self, call):
+        names = ("ibm-ubuntu-24-04-3-minimal-s390x-1", "ibm-ubuntu-24-04-3-minimal-amd64-1")
+        return {"images": [{"id": name, "name": name, "created_at": "2026-01-01T00:00:00Z"} for name in names]}
+
+    @route("GET /v1/{kinds}")
+    def list_all(self, call, kinds):
+        items = [item for item in self.tables[kinds].values() if call.query.get("name") in (None, item["name"])]
+        page, token = page_of(items, call.query.get("start"), self.page_size)
+        return {kinds: page} | ({"next": {"href": f"{self.url}{call.path}?start={token}"}} if token else {})
+
+    @route("POST /v1/{kinds}")
+    def create_part(self, call, kinds):
+        self._check(kinds, call.body)
+        if any(item["name"] == call.body["name"] for item in self.tables[kinds].values()):
+            return refusal(400, "validation_unique_failed")
+        item = self._add(kinds, call.body, "available")
+        if kinds == "vpcs":
+            item["default_security_group"] = {"id": f"group-{item['id']}"}
+        if kinds == "floating_ips":
+            item["address"] = "127.0.0.1"
+        if kinds == "instances":
+            interface = item["primary_network_attachment"]["virtual_network_interface"]["id"]
+            subnet = self.tables["subnets"][self.tables["virtual_network_interfaces"][interface]["subnet"]["id"]]
+            if subnet["zone"] != item["zone"]:
+                raise Violation("the subnet is in another zone")
+            item["status"] = "running"
+            if item["zone"]["name"] in self.full_zones:
+                item |= {"status": "failed", "status_reasons": [{"code": "cannot_start_capacity", "message": "full"}]}
+        return item
+
+    @route("POST /v1/instances")
+    def create(self, call):
+        return self.create_part(call, "instances")
+
+    @route("GET /v1/instances/{id}")
+    def get_instance(self, call, id):
+        return self.machines[id]
+
+    @route("POST /v1/instances/{id}/actions")
+    def act(self, call, id):
+        self.machines[id]["status"] = {"stop": "stopped", "start": "running"}[call.body["type"]]
+        return call.body
+
+    @route("DELETE /v1/{kinds}/{id}")
+    def delete(self, call, kinds, id):
+        if id not in self.tables[kinds]:
+            return refusal(404, "not_found")
+        if f'"{id}"' in json.dumps([table for other, table in self.tables.items() if other != kinds]):
+            return refusal(409, "in_use")
+        del self.tables[kinds][id]
+        return reply(status=204)
+
+    @route("GET /v1/security_groups/{group}/rules")
+    def list_rules(self, call, group):
+        own = {"id": "own", "direction": "inbound", "protocol": "any", "remote": {"id": group}}
+        return {"rules": [own, *self.rules.get(group, {}).values()]}
+
+    @route("POST /v1/security_groups/{group}/rules")
+    def create_rule(self, call, group):
+        self._check("rules", call.body)
+        rule = call.body | {"id": f"rule-{next(self.numbers)}"}
+        self.rules.setdefault(group, {})[rule["id"]] = rule
+        return rule
+
+    @route("DELETE /v1/security_groups/{group}/rules/{id}")
+    def delete_rule(self, call, group, id):
+        del self.rules[group][id]
+        return reply(status=204)
