@@ -1,0 +1,3 @@
+from .provider import VsphereProvider
+
+__all__ = ["VsphereProvider"]

@@ -1,0 +1,165 @@
+"""A login to vCenter, and calls to it through pyvmomi."""
+
+import os
+import ssl
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from skyplan.provider import (
+    CapacityError,
+    CredentialsError,
+    InvalidError,
+    ProviderConfig,
+    ProviderError,
+    TransientError,
+    require,
+)
+from skyplan.provider.rest import first_setting
+from skyplan.provider.retry import pauses
+
+LOG_IN = "Set VSPHERE_SERVER, VSPHERE_USER and VSPHERE_PASSWORD, or write ~/.vsphere/credential.yaml"
+CREDENTIALS = Path("~/.vsphere/credential.yaml")
+_PAGE_SIZE = 500
+_TASK_TIMEOUT = 3600
+
+
+class VsphereConfig(ProviderConfig):
+    template: str | None = None
+    """The VM or template to clone, where a cluster gives no `image_id`."""
+    cluster: str | None = None
+    """The compute cluster or lone host to run on. It may be left out if there is only one."""
+    datastore: str | None = None
+    """The default is the template's."""
+    verify_tls: bool = True
+    """Whether to check vCenter's certificate."""
+
+
+class GoneError(TransientError):
+    """The object was deleted while it was being looked at."""
+
+
+def _saved_login(server: str | None) -> dict[str, Any]:
+    import yaml
+
+    try:
+        entries = yaml.safe_load(CREDENTIALS.expanduser().read_text())["vcenters"]
+        return next((entry for entry in entries if server in (None, entry["name"])), {})
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, yaml.YAMLError, LookupError, TypeError):
+        raise CredentialsError(f"{CREDENTIALS} is not a list of `vcenters`, each with a `name`", LOG_IN) from None
+
+
+class Session:
+    def __init__(self, config: VsphereConfig) -> None:
+        self._config = config
+        self._mutex = threading.Lock()
+        self._content: Any = None
+
+    def _log_in(self) -> Any:
+        from pyVim.connect import SmartStubAdapter
+        from pyVmomi import vim
+
+        server = self._config.endpoint_url or first_setting(("VSPHERE_SERVER", "GOVC_URL"))
+        url = urlsplit(server if "://" in server else f"//{server}") if server else None
+        saved = _saved_login(url.hostname if url else None)
+        url = url or urlsplit(f"//{saved.get('name', '')}")
+        user = first_setting(("VSPHERE_USER", "GOVC_USERNAME")) or saved.get("username")
+        password = os.environ.get("VSPHERE_PASSWORD") or os.environ.get("GOVC_PASSWORD") or saved.get("password")
+        if not (url.hostname and user and password):
+            raise CredentialsError("there is no vCenter, user and password to log in with", LOG_IN)
+        context = ssl.create_default_context()
+        if not self._config.verify_tls or saved.get("skip_verification") is True:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        stub = SmartStubAdapter(host=url.hostname, port=url.port or 443, sslContext=context, httpConnectionTimeout=120)
+        content = vim.ServiceInstance("ServiceInstance", stub).RetrieveContent()
+        content.sessionManager.Login(str(user), str(password))
+        return content
+
+    @contextmanager
+    def use(self) -> Iterator[Any]:
+        """vCenter's service content. What fails inside is raised as one of skyplan's errors."""
+        require("pyVmomi", "vsphere")
+        from pyVmomi import vmodl
+
+        try:
+            with self._mutex:
+                content = self._content = self._content or self._log_in()
+            yield content
+        except vmodl.MethodFault as fault:
+            raise self._error_of(fault) from None
+        except ssl.SSLCertVerificationError as error:
+            hint = "Point SSL_CERT_FILE at vCenter's CA certificate, or set `verify_tls: false`."
+            raise CredentialsError(f"vCenter's certificate is not trusted: {error.verify_message}", hint) from None
+        except (OSError, HTTPException) as error:
+            raise TransientError(f"vCenter did not answer: {error}") from None
+
+    def _error_of(self, fault: Any) -> ProviderError:
+        from pyVmomi import vim, vmodl
+
+        message, faults = f"vCenter: {fault.msg or type(fault).__name__}", vim.fault
+        if isinstance(fault, faults.NotAuthenticated):
+            # An idle session expires.
+            self._content = None
+            return TransientError(message, refused=True)
+        if isinstance(fault, (faults.InvalidLogin, faults.NoPermission)):
+            return CredentialsError(message, LOG_IN)
+        if isinstance(fault, (faults.InsufficientResourcesFault, faults.NoDiskSpace)):
+            return CapacityError(message, scope="offer")
+        if isinstance(fault, vmodl.fault.ManagedObjectNotFound):
+            return GoneError(message)
+        busy = (faults.TaskInProgress, faults.DuplicateName, faults.InvalidState, vmodl.fault.HostCommunication)
+        return (TransientError if isinstance(fault, busy) else InvalidError)(message)
+
+    def every(self, kind: str, *properties: str) -> list[tuple[Any, dict[str, Any]]]:
+        """All objects of a type, each with those of these properties that it has."""
+        with self.use() as content:
+            from pyVmomi import vim, vmodl
+
+            query, collector, type_ = vmodl.query.PropertyCollector, content.propertyCollector, getattr(vim, kind)
+            view = content.viewManager.CreateContainerView(content.rootFolder, [type_], True)
+            try:
+                inside = query.TraversalSpec(type=vim.view.ContainerView, path="view")
+                spec = query.FilterSpec(
+                    objectSet=[query.ObjectSpec(obj=view, skip=True, selectSet=[inside])],
+                    propSet=[query.PropertySpec(type=type_, pathSet=list(properties))],
+                )
+                page, found = collector.RetrievePropertiesEx([spec], query.RetrieveOptions(maxObjects=_PAGE_SIZE)), []
+                while page:
+                    found += [(item.obj, {each.name: each.val for each in item.propSet}) for item in page.objects]
+                    page = page.token and collector.ContinueRetrievePropertiesEx(page.token)
+                return found
+            finally:
+                view.Destroy()
+
+    def named(self, kind: str, name: str | None, key: str) -> Any:
+        """The one object with this name, or the only one. `key` is the setting that names it."""
+        everything = self.every(kind, "name")
+        found = [item for item, fields in everything if name in (None, fields["name"])]
+        if len(found) != 1:
+            names = ", ".join(sorted(fields["name"] for _, fields in everything)[:10])
+            raise InvalidError(f"{len(found)} objects in vCenter match {key}: {name or ''}", f"Name one of: {names}")
+        return found[0]
+
+    def finish(self, task: Any) -> Any:
+        deadline, backoff = time.monotonic() + _TASK_TIMEOUT, pauses(0.02, 5)
+        with self.use():
+            while (info := task.info).state not in ("success", "error"):
+                if time.monotonic() > deadline:
+                    raise TransientError(f"vCenter has not finished {info.key}")
+                time.sleep(next(backoff))
+            if info.error:
+                raise info.error
+            return info.result
+
+    def close(self) -> None:
+        if self._content:
+            with suppress(ProviderError), self.use() as content:
+                content.sessionManager.Logout()
+            self._content = None
