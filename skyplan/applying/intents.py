@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from skyplan.planning.absorb import adopt, tombstone
-from skyplan.provider import Batch, ProviderError, TransientError
+from skyplan.provider import Batch, Node, ProviderError, TransientError
 from skyplan.provider.retry import pauses
 from skyplan_schemas.errors import SkyplanError
 from skyplan_state.store import new_id
@@ -30,26 +30,32 @@ def give_up(machines: Machines, *, wait: bool) -> None:
             machines.run.sleep(next(backoff))
 
 
+def _record(machines: Machines, intent: Batch, made: Sequence[Node]) -> None:
+    known = {node.id for node in machines.record.nodes}
+    fresh = [node for node in made if node.id not in known]
+    machines.save(
+        *(adopt(node, node.rank, machines.run.now(), seen=False) for node in fresh if node.rank in intent.ranks),
+        intent=None if {node.rank for node in made} >= set(intent.ranks) else machines.record.intent,
+    )
+
+
 def _send(machines: Machines, intent: Batch, *, sent_before: bool) -> None:
     machines.save(intent=intent.but(at=machines.run.now()))
     try:
         allocation = machines.provider.create(machines.handle, intent)
     except TransientError as error:
+        _record(machines, intent, error.made)
         if not machines.traits.idempotent_create:
             # With no token to protect it, the same call is never made twice.
             give_up(machines, wait=not error.refused)
         elif not error.refused:
             machines.refresh()
         raise
-    except ProviderError:
+    except ProviderError as error:
+        _record(machines, intent, error.made)
         give_up(machines, wait=sent_before)
         raise
-    known = {node.id for node in machines.record.nodes}
-    made = [node for node in allocation.nodes if node.id not in known]
-    machines.save(
-        *(adopt(node, node.rank, machines.run.now(), seen=False) for node in made if node.rank in intent.ranks),
-        intent=None if {node.rank for node in allocation.nodes} >= set(intent.ranks) else machines.record.intent,
-    )
+    _record(machines, intent, allocation.nodes)
     if machines.record.intent:
         give_up(machines, wait=True)
         if absent := [rank for rank in intent.ranks if not machines.record.node(rank)]:

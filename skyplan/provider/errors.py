@@ -1,15 +1,20 @@
 """What a provider may raise. The type tells the engine what to do next."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Literal
 
 from skyplan_schemas.errors import SkyplanError
+from skyplan_schemas.machines import Node
 
 Scope = Literal["offer", "zone", "region", "account"]
 
 
 class ProviderError(SkyplanError):
     """The provider refused. The engine does not try again."""
+
+    made: Sequence[Node] = ()
+    """From `create`: the machines that it had made before it failed. They may not be listed yet."""
 
 
 class InvalidError(ProviderError):

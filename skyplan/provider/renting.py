@@ -13,7 +13,7 @@ from skyplan_schemas.quantities import Accelerators
 from skyplan_schemas.request import ClusterRequest, ResourceRequest
 
 from .base import Cluster, Provider
-from .errors import CapacityError, TransientError
+from .errors import CapacityError, ProviderError, TransientError
 from .gpu_names import gpu_name, is_gpu
 
 HOURS_A_MONTH = 730
@@ -23,13 +23,17 @@ def cards(label: str, count: float, wanted: ResourceRequest | None = None) -> st
     """A vendor's GPUs, such as `H100:8`. They get the request's spelling where it means the same card."""
     if not count:
         return None
+    return f"{asked_spelling(label, wanted) or gpu_name(label)}:{count:g}"
+
+
+def asked_spelling(label: str, wanted: ResourceRequest | None) -> str | None:
+    """The request's name for the vendor's card, if it means that card. Whoever names a socket gets that socket."""
     asked = Accelerators.parse(wanted.accelerators) if wanted and wanted.accelerators else None
-    if asked and not asked.memory and is_gpu(asked, label):
-        # Whoever names a socket gets that socket. NVIDIA's name for the H100 SXM says only HBM3.
-        words = label.upper().replace("HBM3", "SXM")
-        if all(socket in words for socket in re.findall("SXM|NVL|PCIE", asked.name)):
-            return f"{asked.name}:{count:g}"
-    return f"{gpu_name(label)}:{count:g}"
+    if asked is None or asked.memory or not is_gpu(asked, label):
+        return None
+    # NVIDIA's name for the H100 SXM says only HBM3.
+    words = label.upper().replace("HBM3", "SXM")
+    return asked.name if all(socket in words for socket in re.findall("SXM|NVL|PCIE", asked.name)) else None
 
 
 def fits(provider: Provider[Any], wanted: ResourceRequest, offer: Offer) -> bool:
@@ -54,11 +58,11 @@ def one_by_one(cluster: Cluster, batch: Batch, make: Callable[[int], object]) ->
     for rank in batch.ranks:
         try:
             nodes.append(Node(id=str(make(rank)), status=Power.PENDING, ownership=ownership, rank=rank))
-        except TransientError as error:
-            # The engine must wait for the earlier machines to be listed, or it would ask for them again.
-            error.refused = error.refused and not nodes
+        except ProviderError as error:
+            error.made = nodes
             raise
-        except (KeyError, IndexError, TypeError) as error:
+        except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+            # The machine may exist all the same, so the engine must look for it.
             raise TransientError(f"cannot read the reply to a create: {error!r}") from None
     return Allocation(nodes=nodes)
 

@@ -7,14 +7,14 @@ from typing import Any, ClassVar
 
 from skyplan_schemas.fit import place_misfits, shape_misfits
 from skyplan_schemas.machines import Allocation, Batch, Node, Offer, Power, Shape
-from skyplan_schemas.quantities import Accelerators
 from skyplan_schemas.request import ClusterRequest, ResourceRequest
 
 from .base import Cluster
 from .capabilities import LiveOffers
-from .errors import CapacityError, ProviderError, QuotaError, TransientError
-from .gpu_names import gpu_memory, gpu_name, is_gpu
+from .errors import CapacityError, ProviderError, QuotaError
+from .gpu_names import gpu_memory, gpu_name
 from .http import Refusal
+from .renting import asked_spelling, one_by_one
 from .rest import RestConfig, RestProvider
 
 DOLLARS_A_EURO = 1.2
@@ -46,13 +46,12 @@ def machine(
 
 
 def _as_asked(offer: Offer, wanted: ResourceRequest) -> Offer:
-    """Catalogs spell one card in several ways, and any is accepted. One that names a socket gets that socket."""
-    if not (wanted.accelerators and offer.accelerators) or (asked := Accelerators.parse(wanted.accelerators)).memory:
-        return offer
-    label = str(offer.data.get("gpu", "")).upper()
-    if is_gpu(asked, label) and all(socket in label for socket in re.findall("SXM|NVL|PCIE", asked.name)):
-        return offer.but(accelerators=f"{asked.name}:{offer.accelerators.rpartition(':')[2]}")
-    return offer
+    name = asked_spelling(str(offer.data.get("gpu", "")).upper(), wanted)
+    return (
+        offer.but(accelerators=f"{name}:{offer.accelerators.rpartition(':')[2]}")
+        if name and offer.accelerators
+        else offer
+    )
 
 
 def asks_for_disk(wanted: ResourceRequest) -> bool:
@@ -122,13 +121,5 @@ class StockProvider(RestProvider[RestConfig], LiveOffers):
         return dict(offer.data["order"])
 
     def create(self, cluster: Cluster, batch: Batch) -> Allocation:
-        order, ownership = self._order(cluster, batch.offer), cluster.ownership.but(token=batch.token)
-        nodes = []
-        for rank in batch.ranks:
-            try:
-                made = self.launch(cluster, batch, rank, order)
-            except _UNREADABLE as error:
-                # The machine may exist all the same, so the engine must look for it.
-                raise TransientError(f"{self.vendor}: cannot read its reply to a create: {error!r}") from None
-            nodes.append(Node(id=made, status=Power.PENDING, ownership=ownership, rank=rank))
-        return Allocation(nodes=nodes)
+        order = self._order(cluster, batch.offer)
+        return one_by_one(cluster, batch, lambda rank: self.launch(cluster, batch, rank, order))

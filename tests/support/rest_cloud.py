@@ -228,6 +228,22 @@ class RestCloudTests(Conformance):
         assert "no machines to be had" in ran.out + ran.err
         assert api.leftovers() == before
 
+    def test_a_refusal_in_mid_batch_doubles_and_leaks_nothing(self, api, box):
+        before, refusals = api.leftovers(), [reply({}, 429, {"Retry-After": "0"})] * 4
+
+        def second_machine_is_refused(call):
+            if call.action == api.create_action and len(api.machines) == 1:
+                return refusals.pop() if refusals else api.no_capacity()
+            return None
+
+        api.before.append(second_machine_is_refused)
+        workspace = box(num_nodes=2)
+        # A vendor that makes a batch in one call is never refused here.
+        made = workspace.run("apply", "-y", status=None).status == 0
+        assert len(api.machines) == (2 if made else 0)
+        workspace.run("destroy", "-y")
+        assert api.leftovers() == before
+
     def test_check_tells_of_a_refused_key(self, api, box, traits):
         workspace = box()
         workspace.run("check")
