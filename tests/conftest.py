@@ -19,19 +19,9 @@ settings.load_profile("seeded")
 gc.set_threshold(100_000)
 
 KEPT = ("SKYPLAN_TEST_", "SKYPLAN_LIVE")
-AMBIENT = (
-    "AWS_",
-    "SKYPLAN_",
-    "XDG_",
-    "GOOGLE_",
-    "CLOUDSDK_",
-    "AZURE_",
-    "KUBE",
-    "GITHUB_",
-    "GITLAB_",
-    "SSH_A",
-    "FORCE_COLOR",
-)
+AMBIENT = ("SKYPLAN_", "XDG_", "GITHUB_", "GITLAB_", "SSH_A", "FORCE_COLOR", "AWS_", "GOOGLE_", "CLOUDSDK_", "AZURE_")
+AMBIENT += ("KUBE", "CUDO_", "DIGITALOCEAN_", "ECSAPI_", "FLUIDSTACK_", "GOVC_", "HYPERBOLIC_", "IBMCLOUD_", "IC_API_")
+AMBIENT += ("LAMBDA_", "NEBIUS_", "OCI_", "PAPERSPACE_", "PRIME_", "RUNPOD_", "SCP_", "SHADEFORM_", "VAST_", "VSPHERE_")
 
 
 @pytest.fixture(autouse=True)
