@@ -31,6 +31,7 @@ from skyplan.provider.sdk_cloud import cloud_config, listing_for
 
 from .network import Network, address_name
 from .session import KEY_SOURCES, LOG_IN, IbmConfig, Item, NotFoundError, Session
+from .volumes import BlockVolumes
 
 _RESOURCES = "region zone instance_type use_spot image_id disk_size ports"
 _USER, _IMAGE = "ubuntu", "ibm-ubuntu-24-04"
@@ -61,10 +62,10 @@ def _node_of(instance: Item, addresses: dict[str, str]) -> Node:
     )
 
 
-class IbmProvider(Provider[IbmConfig], Stops):
+class IbmProvider(Provider[IbmConfig], Stops, BlockVolumes):
     config_model = IbmConfig
     traits = Traits(
-        honours=frozenset({f"resources.{key}" for key in _RESOURCES.split()} | {"ssh.allowed_cidrs"}),
+        honours=frozenset({f"resources.{key}" for key in _RESOURCES.split()} | {"ssh.allowed_cidrs", "volumes"}),
         idempotent_create=True,
         address_survives_stop=True,
         catalog="ibm",
@@ -120,7 +121,8 @@ class IbmProvider(Provider[IbmConfig], Stops):
         instances = self._session.every(query.region, "instances")
         floating = self._session.every(query.region, "floating_ips") if instances else []
         addresses = {item["name"]: item["address"] for item in floating}
-        return listing_for(query, (_node_of(instance, addresses) for instance in instances))
+        listing = listing_for(query, (_node_of(instance, addresses) for instance in instances))
+        return listing.but(volumes=self._volumes(query)) if query.with_volumes and not query.nodes_only else listing
 
     def resolve(self, cluster: Cluster) -> dict[str, Any]:
         region = cluster.offer.region

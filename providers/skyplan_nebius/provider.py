@@ -167,7 +167,7 @@ class NebiusProvider(Provider[NebiusConfig], Stops):
             "recovery_policy": "FAIL",
         }
         if batch.offer.use_spot:
-            spec["preemptible"] = {"on_preemption": "STOP"}
+            spec |= {"preemptible": {"on_preemption": "STOP"}, "follows_spot_price": {}}
         return {"metadata": {"parent_id": self._session.project_id, "name": name, "labels": labels}, "spec": spec}
 
     def create(self, cluster: Cluster, batch: Batch) -> Allocation:

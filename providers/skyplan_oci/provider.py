@@ -34,12 +34,12 @@ from skyplan.provider.tags import ranks_tag
 
 from .network import Network
 from .session import LOG_IN, NotFoundError, OciConfig, Session, config_file, model
+from .volumes import SMALLEST_DISK, BlockVolumes
 
 _RESOURCES = "region zone instance_type use_spot image_id disk_size ports labels"
 _POWER = {power.name: power for power in Power if power != Power.HALTED}
 # OCI allows ten tags, and skyplan writes five.
 _MOST_LABELS = 5
-_SMALLEST_DISK = 50
 # The catalog writes a flexible shape as SHAPE$_VCPUS_GB.
 _FLEXIBLE = re.compile(r"(.+)\$_(\d+)_(\d+)")
 _BILLS_STOPPED = re.compile(r"Dense|HPC|(?<!VM\.)GPU|VM\.GPU(?!\.A10\.)")
@@ -74,15 +74,15 @@ def _node_of(instance: Any) -> Node:
     )
 
 
-class OciProvider(Provider[OciConfig], Stops, Retags):
+class OciProvider(Provider[OciConfig], Stops, Retags, BlockVolumes):
     config_model = OciConfig
     traits = Traits(
-        honours=frozenset({f"resources.{key}" for key in _RESOURCES.split()} | {"ssh.allowed_cidrs"}),
+        honours=frozenset({f"resources.{key}" for key in _RESOURCES.split()} | {"ssh.allowed_cidrs", "volumes"}),
         idempotent_create=True,
         address_survives_stop=True,
         wait_timeout=1800,
         catalog="oci",
-        disk_prices={"": 0.0425},
+        disk_prices={"": 0.0425, "volume:": 0.0425, "volume:balanced": 0.0425},
         login_hint=LOG_IN,
         tested_against="the SDK, against a stand-in checked with the SDK's models",
     )
@@ -95,7 +95,7 @@ class OciProvider(Provider[OciConfig], Stops, Retags):
         return config_file().exists()
 
     def identity(self) -> Identity:
-        self._domains("")
+        self._session.domains("")
         return Identity(self._session.compartment, f"the compartment {self._session.compartment}")
 
     def diagnose(self) -> None:
@@ -110,17 +110,14 @@ class OciProvider(Provider[OciConfig], Stops, Retags):
         subscribed = self._session.call("", "identity.list_region_subscriptions", self._session.setting("tenancy"))
         return [region.region_name for region in subscribed if region.status == "READY"]
 
-    def _domains(self, region: str) -> dict[str, str]:
-        """Each availability domain's full name, by its name without the tenancy's prefix."""
-        found = self._session.call(region, "identity.list_availability_domains", self._session.setting("tenancy"))
-        return {domain.name.rpartition(":")[2]: domain.name for domain in found}
-
     def obstacles(self, request: ClusterRequest, offer: Offer) -> Iterable[str]:
         resources, kind = request.resources[offer.choice], offer.instance_type or ""
-        if resources.disk_size < _SMALLEST_DISK:
-            yield f"an OCI boot disk has at least {_SMALLEST_DISK} GB"
+        if resources.disk_size < SMALLEST_DISK:
+            yield f"an OCI boot disk has at least {SMALLEST_DISK} GB"
         if len(resources.labels) > _MOST_LABELS or any(re.search(r"[. ]", key) for key in resources.labels):
             yield f"OCI has room for {_MOST_LABELS} labels, whose keys hold no dot or space"
+        if request.volumes and kind.startswith("BM."):
+            yield "`volumes` is not supported on OCI's bare metal shapes, which need iSCSI"
         if kind.endswith(".Flex"):
             yield f"{kind} needs a size: write {kind}$_VCPUS_GB"
         if self.config.use_internal_ips and not self.config.subnet_id:
@@ -130,7 +127,7 @@ class OciProvider(Provider[OciConfig], Stops, Retags):
 
     def refine(self, offers: list[Offer], resources: ResourceRequest) -> list[Offer]:
         regions = {offer.region for offer in offers} & set(self.all_regions())
-        domains, refined = {region: self._domains(region) for region in regions}, {}
+        domains, refined = {region: self._session.domains(region) for region in regions}, {}
         for offer in offers:
             if _BILLS_STOPPED.search(offer.instance_type or ""):
                 offer = offer.but(stopped_price=offer.price or 0, note="OCI bills this shape while it is stopped")
@@ -142,13 +139,17 @@ class OciProvider(Provider[OciConfig], Stops, Retags):
 
     def list_nodes(self, query: Query) -> Listing:
         listing = listing_for(query, map(_node_of, self._session.every(query.region, "compute.list_instances")))
+        if query.with_volumes and not query.nodes_only:
+            listing = listing.but(volumes=self._volumes(query))
         if not listing.nodes:
             return listing
         cards: dict[str, list[str]] = {}
         for attachment in self._session.every(query.region, "compute.list_vnic_attachments"):
             if attachment.lifecycle_state == "ATTACHED":
                 cards.setdefault(attachment.instance_id, []).append(attachment.vnic_id)
-        return Listing(nodes=[self._addressed(query.region, node, cards.get(node.id, [])) for node in listing.nodes])
+        return listing.but(
+            nodes=[self._addressed(query.region, node, cards.get(node.id, [])) for node in listing.nodes]
+        )
 
     def _addressed(self, region: str, node: Node, cards: list[str]) -> Node:
         for card in cards:
@@ -183,8 +184,7 @@ class OciProvider(Provider[OciConfig], Stops, Retags):
 
     def create(self, cluster: Cluster, batch: Batch) -> Allocation:
         region, launch = batch.offer.region, batch.launch
-        if not (domain := self._domains(region).get(str(batch.offer.zone))):
-            raise InvalidError(f"{region} has no availability domain {batch.offer.zone}")
+        domain = self._session.domain(region, batch.offer.zone)
         subnet = (cluster.prepared or self.prepare(cluster))["subnet"]
         script = base64.b64encode((files(__package__) / "first_boot.sh").read_bytes()).decode()
         fields = _shape(batch.offer) | {

@@ -90,7 +90,11 @@ class Session:
         import oci
 
         if (service, region) not in self._clients:
-            kinds = {"compute": oci.core.ComputeClient, "network": oci.core.VirtualNetworkClient}
+            kinds = {
+                "compute": oci.core.ComputeClient,
+                "network": oci.core.VirtualNetworkClient,
+                "storage": oci.core.BlockstorageClient,
+            }
             self._clients[service, region] = (kinds.get(service) or oci.identity.IdentityClient)(
                 settings | {"region": region or self.setting("region")},
                 signer=signer,
@@ -116,10 +120,22 @@ class Session:
         """`name` is such as `compute.get_image`."""
         return self._reply(region, name, *args, **options).data
 
+    def domains(self, region: str) -> dict[str, str]:
+        """Each availability domain's full name, by its name without the tenancy's prefix."""
+        found = self.call(region, "identity.list_availability_domains", self.setting("tenancy"))
+        return {domain.name.rpartition(":")[2]: domain.name for domain in found}
+
+    def domain(self, region: str, zone: str | None) -> str:
+        """With no zone, the first."""
+        for short, full in sorted(self.domains(region).items()):
+            if zone is None or zone.upper() == short.upper():
+                return full
+        raise InvalidError(f"{region} has no availability domain {zone}")
+
     def every(self, region: str, name: str, **options: Any) -> list[Any]:
         items = []
         while True:
-            reply = self._reply(region, name, self.compartment, **options)
+            reply = self._reply(region, name, compartment_id=self.compartment, **options)
             items += reply.data
             if not reply.has_next_page:
                 return items

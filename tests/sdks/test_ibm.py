@@ -1,5 +1,6 @@
 from tests.support.fake_ibm import FakeIbm
 from tests.support.rest_cloud import RestCloudTests
+from tests.support.volume_lifecycle import keeps_grows_and_deletes_a_volume
 
 
 class TestIbm(RestCloudTests):
@@ -20,3 +21,6 @@ class TestIbm(RestCloudTests):
         assert [machine["zone"]["name"] for machine in api.machines.values()] == ["us-south-2"]
         trial.destroy()
         assert api.leftovers() == []
+
+    def test_a_volume_outlives_its_node(self, api, workspace, bench):
+        keeps_grows_and_deletes_a_volume(api, workspace, bench, "create_volume", lambda volume: volume["capacity"])

@@ -1,5 +1,6 @@
 from tests.support.fake_oci import FakeOci
 from tests.support.rest_cloud import RestCloudTests
+from tests.support.volume_lifecycle import keeps_grows_and_deletes_a_volume
 
 
 class TestOci(RestCloudTests):
@@ -26,3 +27,6 @@ class TestOci(RestCloudTests):
     def test_refuses_a_small_disk_in_the_plan(self, box):
         ran = box({"disk_size": 20}).run("plan", status=1)
         assert "at least 50 GB" in ran.out + ran.err
+
+    def test_a_volume_outlives_its_node(self, api, workspace, bench):
+        keeps_grows_and_deletes_a_volume(api, workspace, bench, "create_volume", lambda volume: volume["sizeInGBs"])

@@ -86,6 +86,26 @@ class TestVsphere(Conformance):
         trial.destroy()
         assert bench.leftovers() == before
 
+    def test_reads_every_page(self, trial, monkeypatch):
+        """vcsim sends everything at once, so its reply is cut into pages on the way."""
+        trial.apply(num_nodes=2)
+        invoke, rests = SoapStubAdapter.InvokeMethod, []
+
+        def paged(stub, target, info, args):
+            if info.wsdlName == "ContinueRetrievePropertiesEx":
+                objects = rests[int(args[0])]
+            elif info.wsdlName == "RetrievePropertiesEx":
+                objects = list(invoke(stub, target, info, args).objects)
+            else:
+                return invoke(stub, target, info, args)
+            rests.append(objects[1:])
+            token = str(len(rests) - 1) if objects[1:] else None
+            return vmodl.query.PropertyCollector.RetrieveResult(objects=objects[:1], token=token)
+
+        monkeypatch.setattr(SoapStubAdapter, "InvokeMethod", paged)
+        assert trial.apply(num_nodes=2).changes == []
+        assert len(rests) > 5
+
     def test_a_kill_in_mid_apply_leaks_nothing(self, bench, workspace):
         before = bench.leftovers()
         write_spec(workspace, bench, {"num_nodes": 2})

@@ -14,6 +14,7 @@ PROTOTYPES = {
     "instances": vpc_v1.InstancePrototypeInstanceByImageInstanceByImageInstanceByNetworkAttachment,
     "subnets": vpc_v1.SubnetPrototypeSubnetByTotalCount,
     "floating_ips": vpc_v1.FloatingIPPrototypeFloatingIPByTarget,
+    "volumes": vpc_v1.VolumePrototypeVolumeByCapacity,
     "rules": vpc_v1.SecurityGroupRulePrototypeSecurityGroupRuleProtocolTCPUDP,
 }
 
@@ -42,7 +43,11 @@ class FakeIbm(RestCloud):
         self.token = jwt.encode({"iat": now, "exp": now + 3600, "account": {"bss": "acc0unt"}}, "s" * 32)
         self.tables = {kinds: {} for kinds in ("vpcs", "subnets", "virtual_network_interfaces", "floating_ips")}
         self.tables["instances"] = self.machines
+        self.volumes = self.tables["volumes"] = {}
         self.rules, self.full_zones = {}, set()
+
+    def holders(self):
+        return [item["instance"]["id"] for volume in self.volumes.values() for item in volume["volume_attachments"]]
 
     def leftovers(self):
         return sorted(id for table in self.tables.values() for id in table)
@@ -96,6 +101,8 @@ class FakeIbm(RestCloud):
         item = self._add(kinds, call.body, "available")
         if kinds == "vpcs":
             item["default_security_group"] = {"id": f"group-{item['id']}"}
+        if kinds == "volumes":
+            item["volume_attachments"] = []
         if kinds == "floating_ips":
             item["address"] = "127.0.0.1"
         if kinds == "instances":
@@ -125,6 +132,8 @@ class FakeIbm(RestCloud):
     def delete(self, call, kinds, id):
         if id not in self.tables[kinds]:
             return refusal(404, "not_found")
+        for volume in self.volumes.values():
+            volume["volume_attachments"] = [a for a in volume["volume_attachments"] if a["instance"]["id"] != id]
         if f'"{id}"' in json.dumps([table for other, table in self.tables.items() if other != kinds]):
             return refusal(409, "in_use")
         del self.tables[kinds][id]
@@ -146,3 +155,30 @@ class FakeIbm(RestCloud):
     def delete_rule(self, call, group, id):
         del self.rules[group][id]
         return reply(status=204)
+
+    @route("POST /v1/volumes")
+    def create_volume(self, call):
+        return self.create_part(call, "volumes")
+
+    @route("GET /v1/volumes/{id}")
+    def get_volume(self, call, id):
+        return self.volumes.get(id) or refusal(404, "not_found")
+
+    @route("PATCH /v1/volumes/{id}")
+    def update_volume(self, call, id):
+        self.volumes[id] |= call.body
+        return self.volumes[id]
+
+    @route("POST /v1/instances/{id}/volume_attachments")
+    def attach(self, call, id):
+        if call.body["delete_volume_on_instance_delete"]:
+            raise Violation("the volume would go with its machine")
+        volume = call.body["volume"]["id"]
+        item = {"id": volume, "instance": {"id": id}, "device": {"id": "0717-80b3e36e-41f4-40e9-bd56-beae81792a68"}}
+        self.volumes[volume]["volume_attachments"].append(item)
+        return item
+
+    @route("DELETE /v1/instances/{id}/volume_attachments/{volume}")
+    def detach(self, call, id, volume):
+        self.volumes[volume]["volume_attachments"] = []
+        return reply(status=202)

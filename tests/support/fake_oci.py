@@ -52,9 +52,13 @@ class FakeOci(RestCloud):
     def clear(self):
         super().clear()
         self.ended, self.by_token, self.parts, self.disks = {}, {}, {}, set()
+        self.volumes, self.attachments = {}, {}
+
+    def holders(self):
+        return [item["instanceId"] for item in self.attachments.values()]
 
     def leftovers(self):
-        return sorted([*self.machines, *self.parts, *self.disks])
+        return sorted([*self.machines, *self.parts, *self.disks, *self.volumes])
 
     def authorized(self, call):
         return f'keyId="{KEY_ID}"' in call.headers.get("Authorization", "")
@@ -91,6 +95,8 @@ class FakeOci(RestCloud):
         if kinds == "vnicAttachments":
             cards = [{"instanceId": id, "vnicId": id, "lifecycleState": "ATTACHED"} for id in self.machines]
             return self._page(call, [fitted("VnicAttachment", card) for card in cards])
+        if kinds in ("volumes", "volumeAttachments"):
+            return self._page(call, list((self.volumes if kinds == "volumes" else self.attachments).values()))
         if kinds == "images":
             return [fitted("Image", {"id": "image-1", "operatingSystem": call.query["operatingSystem"]})]
         parts = [part for id, part in self.parts.items() if id.startswith(kinds)]
@@ -130,6 +136,7 @@ class FakeOci(RestCloud):
     def terminate(self, call, id):
         if id not in self.machines:
             return refusal(404, "NotAuthorizedOrNotFound", "not found")
+        self.attachments = {key: item for key, item in self.attachments.items() if item["instanceId"] != id}
         self.ended[id] = self.machines.pop(id) | {"lifecycleState": "TERMINATED"}
         if call.query["preserveBootVolume"].lower() == "false":
             self.disks.remove(f"disk-of-{id}")
@@ -156,4 +163,37 @@ class FakeOci(RestCloud):
         if f'"{id}"' in json.dumps(others):
             return refusal(409, "Conflict", f"{id} is in use")
         self.parts = {key: part for key, part in self.parts.items() if not key.endswith(id)}
+        return reply(status=204)
+
+    @route(f"POST {ROOT}/volumes")
+    def create_volume(self, call):
+        id = self.by_token.setdefault(call.headers["opc-retry-token"], f"volume-{next(self.numbers)}")
+        return self.volumes.setdefault(id, fitted("Volume", call.body | {"id": id, "lifecycleState": "AVAILABLE"}))
+
+    @route(f"GET {ROOT}/volumes/{{id}}")
+    def get_volume(self, call, id):
+        return self.volumes.get(id) or refusal(404, "NotAuthorizedOrNotFound", "not found")
+
+    @route(f"PUT {ROOT}/volumes/{{id}}")
+    def update_volume(self, call, id):
+        self.volumes[id] |= call.body
+        return self.volumes[id]
+
+    @route(f"DELETE {ROOT}/volumes/{{id}}")
+    def delete_volume(self, call, id):
+        if id in self.attachments:
+            return refusal(409, "Conflict", "it is attached")
+        del self.volumes[id]
+        return reply(status=204)
+
+    @route(f"POST {ROOT}/volumeAttachments")
+    def attach(self, call):
+        id, item = call.body["volumeId"], dict(call.body)
+        item |= {"id": id, "attachmentType": item.pop("type"), "lifecycleState": "ATTACHED"}
+        self.attachments[id] = fitted("ParavirtualizedVolumeAttachment", item)
+        return item
+
+    @route(f"DELETE {ROOT}/volumeAttachments/{{id}}")
+    def detach(self, call, id):
+        del self.attachments[id]
         return reply(status=204)

@@ -1,0 +1,102 @@
+"""Volumes, as block volumes with paravirtualized attachments."""
+
+from contextlib import suppress
+from string import ascii_lowercase
+from typing import Any
+
+from skyplan.provider import Cluster, Disk, HasVolumes, InvalidError, Node, Query, TransientError, Volume, read_tags
+
+from .session import NotFoundError, Session, model
+
+SMALLEST_DISK = 50
+# Performance units for each GB.
+_TYPES = {"lower_cost": 0, "balanced": 10, "higher_performance": 20}
+
+
+def _id(volume: Volume) -> str:
+    assert volume.disk
+    return volume.disk.id
+
+
+def _disk(found: Any, attachments: list[Any]) -> Disk:
+    return Disk(
+        id=found.id,
+        ownership=read_tags(found.freeform_tags or {})[0],
+        zone=found.availability_domain.rpartition(":")[2],
+        size=found.size_in_gbs,
+        attached_to=[item.instance_id for item in attachments if item.volume_id == found.id],
+        ready=found.lifecycle_state == "AVAILABLE",
+    )
+
+
+class BlockVolumes(HasVolumes):
+    _session: Session
+
+    def _attachments(self, region: str) -> list[Any]:
+        found = self._session.every(region, "compute.list_volume_attachments")
+        return [item for item in found if item.lifecycle_state != "DETACHED"]
+
+    def _volumes(self, query: Query) -> list[Disk]:
+        found, known = self._session.every(query.region, "storage.list_volumes"), {disk.id for disk in query.disks}
+        # One that skyplan did not make may be in another compartment.
+        for identifier in known - {item.id for item in found}:
+            with suppress(NotFoundError):
+                found.append(self._session.call(query.region, "storage.get_volume", identifier))
+        attachments = self._attachments(query.region)
+        disks = (_disk(item, attachments) for item in found if item.lifecycle_state != "TERMINATED")
+        return [
+            d for d in disks if d.id in known or (d.ownership.project and query.project in (None, d.ownership.project))
+        ]
+
+    def create_volume(self, volume: Volume) -> Disk:
+        wanted, region = volume.request, volume.region
+        if wanted.existing:
+            return _disk(self._session.call(region, "storage.get_volume", wanted.existing), self._attachments(region))
+        if wanted.config or (wanted.type or "balanced") not in _TYPES or (wanted.size or 0) < SMALLEST_DISK:
+            raise InvalidError(
+                f"a volume on OCI has at least {SMALLEST_DISK} GB, no `config`, and a `type` among {', '.join(_TYPES)}"
+            )
+        details = model(
+            "CreateVolumeDetails",
+            compartment_id=self._session.compartment,
+            availability_domain=self._session.domain(region, volume.zone),
+            display_name=f"{volume.ownership.project}-{volume.ownership.cluster}",
+            size_in_gbs=wanted.size,
+            vpus_per_gb=_TYPES[wanted.type or "balanced"],
+            freeform_tags=volume.tags,
+        )
+        made = self._session.call(region, "storage.create_volume", details, opc_retry_token=volume.ownership.token)
+        return _disk(made, [])
+
+    def update_volume(self, volume: Volume) -> None:
+        found = self._session.call(volume.region, "storage.get_volume", _id(volume))
+        kept = {key: value for key, value in (found.freeform_tags or {}).items() if key not in volume.dropped_labels}
+        size = volume.request.size if (volume.request.size or 0) > found.size_in_gbs else None
+        details = model("UpdateVolumeDetails", freeform_tags=kept | volume.tags, size_in_gbs=size)
+        self._session.call(volume.region, "storage.update_volume", found.id, details)
+
+    def delete_volume(self, volume: Volume) -> None:
+        with suppress(NotFoundError):
+            self._session.call(volume.region, "storage.delete_volume", _id(volume))
+
+    def attach_volume(self, cluster: Cluster, node: Node, volume: Volume) -> list[str]:
+        attachments = self._attachments(volume.region)
+        for item in attachments:
+            if item.volume_id == _id(volume):
+                if item.instance_id != node.id or item.lifecycle_state == "DETACHING":
+                    raise TransientError(f"{item.volume_id} is still attached to {item.instance_id}", refused=True)
+                if not item.device:
+                    raise InvalidError(f"{item.volume_id} was attached with no device path", "Detach it, and apply.")
+                return [item.device]
+        taken = {item.device for item in attachments if item.instance_id == node.id}
+        paths = (f"/dev/oracleoci/oraclevd{letter}" for letter in ascii_lowercase[1:])
+        if not (device := next((path for path in paths if path not in taken), None)):
+            raise InvalidError(f"{node.id} has no room for another volume")
+        details = model("AttachParavirtualizedVolumeDetails", instance_id=node.id, volume_id=_id(volume), device=device)
+        self._session.call(volume.region, "compute.attach_volume", details)
+        return [device]
+
+    def detach_volume(self, cluster: Cluster, node: Node, volume: Volume) -> None:
+        for item in self._attachments(volume.region):
+            if (item.volume_id, item.instance_id) == (_id(volume), node.id) and item.lifecycle_state != "DETACHING":
+                self._session.call(volume.region, "compute.detach_volume", item.id)
