@@ -79,11 +79,14 @@ class Search:
     def prices(self, region: str) -> Iterator[Price]:
         most = self.wanted.max_hourly_cost
         zone = self.wanted.zone.lower() if self.wanted.zone and self.knows_zone(region) else None
+        usable: dict[str, bool] = {}
         for price in self.index.prices(region, self.wanted.use_spot, self.machines):
             if most is not None and (price.hourly is None or price.hourly > most):
                 return
-            named = price.zone if price.zone.startswith(region) else None
-            if zone in (None, price.zone.lower()) and self.allowed(region, named):
+            if price.zone not in usable:
+                named = price.zone if price.zone.startswith(region) else None
+                usable[price.zone] = zone in (None, price.zone.lower()) and self.allowed(region, named)
+            if usable[price.zone]:
                 yield price
 
     def regions(self) -> list[str]:

@@ -11,7 +11,7 @@ from skyplan_schemas.request import ClusterRequest, ResourceRequest
 
 from .effects import changed_fields, effect_of, fields_of
 from .inputs import RefusedError, World
-from .support import can_stop, require_support
+from .support import can_stop, keys_in_use, require_support
 from .volume_places import beside_volumes
 
 MAX_CANDIDATES = 20
@@ -28,6 +28,7 @@ def _usable(request: ClusterRequest, choice: int, world: World, causes: list[Sky
     except SkyplanError as error:
         causes.append(error)
         return
+    used = keys_in_use(request, choice)
     verdicts: dict[object, bool] = {}
     taken: set[tuple[str, str | None]] = set()
     listed: set[tuple[object, ...]] = set()
@@ -41,7 +42,7 @@ def _usable(request: ClusterRequest, choice: int, world: World, causes: list[Sky
         kind = offer.site, offer.instance_type, offer.accelerators, offer.can_stop, offer.stop_erases
         if kind not in verdicts or "offers" in traits.capabilities:
             try:
-                require_support(request, offer, traits)
+                require_support(request, offer, traits, used)
                 verdicts[kind] = True
             except RefusedError as error:
                 causes.insert(0, error)

@@ -24,8 +24,7 @@ def keys_in_use(request: ClusterRequest, choice: int) -> list[str]:
     return changed_fields(_USUAL, fields_of(request, choice))
 
 
-def _obstacles(request: ClusterRequest, offer: Offer, traits: Traits) -> Iterator[str]:
-    used = keys_in_use(request, offer.choice)
+def _obstacles(request: ClusterRequest, offer: Offer, traits: Traits, used: list[str]) -> Iterator[str]:
     for key in used:
         if key in PROVIDER_KEYS and key not in traits.honours and key not in traits.ignores:
             written = key if key in ("resources.region", "resources.zone") else written_as(key)
@@ -46,8 +45,9 @@ def describe(offer: Offer) -> str:
     return f"spot machines of {offer.provider}" if offer.use_spot else offer.provider
 
 
-def require_support(request: ClusterRequest, offer: Offer, traits: Traits) -> None:
-    if found := list(_obstacles(request, offer, traits)):
+def require_support(request: ClusterRequest, offer: Offer, traits: Traits, used: list[str] | None = None) -> None:
+    """A caller with many offers for one alternative passes its `keys_in_use`."""
+    if found := list(_obstacles(request, offer, traits, keys_in_use(request, offer.choice) if used is None else used)):
         raise RefusedError("; ".join(found), "Remove the key, or choose another provider. Nothing is ever ignored.")
 
 

@@ -17,6 +17,9 @@ Sink = Callable[[bytes], None]
 # A script and its arguments travel as the first line of standard input. So they are in no process list, any login
 # shell can pass the command on, and the rest of the input is left for the script.
 _BOOTSTRAP = ["sh", "-c", 'IFS= read -r line && eval "$(printf %b "$line")"', "skyplan"]
+# `read` takes a byte at a time, so a script with no input of its own is read whole. Its braces keep one that was cut
+# short from running.
+_WHOLE = ["sh", "-c", 'eval "$(cat)"', "skyplan"]
 # Start-up files may print, so a script's own output is what follows this.
 _BEGIN = b"::skyplan::\n"
 
@@ -98,10 +101,12 @@ class Transport(ABC):
         """Run POSIX shell in the node's environment. Output goes to `stdout`, or else into the result."""
         exports = [f"export {name}={shlex.quote(value)}" for name, value in self.environment.items()]
         program = "\n".join([*exports, f"set -- {shlex.join(args)}", f"echo {_BEGIN.decode()}", text])
-        line = os.fsencode(program).replace(b"\\", b"\\\\").replace(b"\n", b"\\n") + b"\n"
+        argv, head = _WHOLE, os.fsencode(f"{{\n{program}\n}}")
+        if stdin != ():
+            argv, head = _BOOTSTRAP, os.fsencode(program).replace(b"\\", b"\\\\").replace(b"\n", b"\\n") + b"\n"
         output, errors = bytearray(), bytearray()
         reader = _AfterGreeting(stdout or output.extend)
-        status = self.execute(_BOOTSTRAP, itertools.chain([line], stdin), reader, errors.extend)
+        status = self.execute(argv, itertools.chain([head], stdin), reader, errors.extend)
         if not reader.begun:
             said = (reader.greeting + errors).decode(errors="replace").strip()[-500:]
             raise UnreachableError(f"the node did not start a shell: {said or f'exit code {status}'}")

@@ -38,6 +38,6 @@ def test_any_sequence_of_specs_converges(workspace, isolated, seed):
         workspace.spec({"providers": {"local": {"root": str(root)}}}, **clusters)
         workspace.apply()
         wanted = sum(body["num_nodes"] for body in clusters.values() if body["state"] != "terminated")
-        assert len(list(root.glob("*"))) == wanted
+        assert len(list(root.glob("*/claim"))) == wanted
     workspace.run("destroy", "-y")
     assert (list(root.glob("*")), processes_under(root)) == ([], [])

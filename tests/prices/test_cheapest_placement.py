@@ -55,10 +55,10 @@ def test_candidates_go_by_price(offline):
 
 
 def test_the_search_covers_every_declared_provider(offline, prices):
-    prices.add("cudo", HEADER + "big,A100,8,64,512,,north,21,\nsixth,A10,0.167,6,55,A10,north,0.4,\n")
-    both = {"providers": {"aws": None, "cudo": None, "local": None}}
+    prices.add("verda", HEADER + "big,A100,8,64,512,,north,21,\nsixth,A10,0.167,6,55,A10,north,0.4,\n")
+    both = {"providers": {"aws": None, "verda": None, "local": None}}
     change = offline(both, infra=None, accelerators="A100:8")
-    assert [offer["provider"] for offer in change["candidates"]] == ["cudo", "aws", "aws"]
+    assert [offer["provider"] for offer in change["candidates"]] == ["verda", "aws", "aws"]
     assert offline(both, infra=None, accelerators="a10:0.17")["placement"]["instance_type"] == "sixth"
 
 

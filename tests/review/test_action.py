@@ -79,7 +79,7 @@ def test_plans_comments_applies_the_saved_plan_and_finds_drift(action, workspace
     assert ran.status == 0 and "1 to create" in ran.summary, ran.log
     assert "a b $(touch ran) *" in workspace.run("state", "show", "box", "--var", "word=x").out
     assert action(command="drift", **inputs).status == 0
-    for node in (tmp_path / "nodes").iterdir():
+    for node in (tmp_path / "nodes").glob("[!.]*"):
         shutil.rmtree(node)
     ran = action(command="drift", **inputs)
     assert ran.status == 2 and "Changed outside skyplan" in ran.summary

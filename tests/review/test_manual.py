@@ -73,7 +73,7 @@ def test_spec_in_the_docs(where, workspace, monkeypatch):
     """A block may be a whole spec, some top-level keys, or some keys of a cluster. Workflows have other keys."""
     written = yaml.safe_load(BLOCKS[where])
     if not isinstance(written, dict) or not written.keys() & {*Spec.model_fields, *Cluster.model_fields} - {"name"}:
-        assert "uses:" in BLOCKS[where] or "repos:" in BLOCKS[where], "this is neither a spec nor a workflow"
+        assert any(key in BLOCKS[where] for key in ("uses:", "repos:", "apiVersion:")), "this is no known kind of YAML"
         return
     whole = "project" in written and "clusters" in written
     if not written.keys() <= Spec.model_fields.keys() or all(
