@@ -34,10 +34,15 @@ def main():
     if not os.environ.get(_INSIDE):
         for peer in () if args.alone else {peer for name in chosen for peer in SUITES[name][1]}:
             installs.ensure(peer, args.peers)
-        # An installed package has its bytecode, and a checkout may not.
-        subprocess.run(
-            [sys.executable, "-m", "compileall", "-q", "skyplan", "schemas", "state", "providers"], check=True
-        )
+        # Without bytecode, a tool would be timed compiling itself.
+        folders = [
+            "skyplan",
+            "schemas",
+            "state",
+            "providers",
+            *(() if args.alone else args.peers.glob("*/lib/python*")),
+        ]
+        subprocess.run([sys.executable, "-m", "compileall", "-qq", "-j0", *folders], check=False)
         # The peers call home, so everything runs with no route out.
         argv = ["unshare", "--net", sys.executable, "-m", "benchmarks", *sys.argv[1:]]
         os.execvpe(argv[0], argv, os.environ | {_INSIDE: "1"})
