@@ -57,4 +57,6 @@ class ProblemsError(SkyplanError):
 def did_you_mean(word: str, choices: Iterable[str], otherwise: str = "") -> str:
     by_folded = {choice.lower(): choice for choice in choices}
     close = get_close_matches(word.lower(), by_folded, n=1, cutoff=0.7)
+    # In a short word, two swapped letters leave too little in common.
+    close = close or [choice for choice in by_folded if sorted(choice) == sorted(word.lower())]
     return f'Did you mean "{by_folded[close[0]]}"?' if close else otherwise
