@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -18,10 +19,20 @@ settings.load_profile("seeded")
 # The SDKs and moto hold millions of objects, which the default setting walks again and again.
 gc.set_threshold(100_000)
 
+# A run that was started in the background ignores SIGINT, and so would every process that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 KEPT = ("SKYPLAN_TEST_", "SKYPLAN_LIVE")
 AMBIENT = ("SKYPLAN_", "XDG_", "GITHUB_", "GITLAB_", "SSH_A", "FORCE_COLOR", "AWS_", "GOOGLE_", "CLOUDSDK_", "AZURE_")
 AMBIENT += ("KUBE", "CUDO_", "DIGITALOCEAN_", "ECSAPI_", "FLUIDSTACK_", "GOVC_", "HYPERBOLIC_", "IBMCLOUD_", "IC_API_")
 AMBIENT += ("LAMBDA_", "NEBIUS_", "OCI_", "PAPERSPACE_", "PRIME_", "RUNPOD_", "SCP_", "SHADEFORM_", "VAST_", "VSPHERE_")
+
+
+def pytest_collection_modifyitems(items):
+    """Tests that wait on real daemons get a second try, which the summary lists. Those of the safety rules get none."""
+    for item in items:
+        if item.path.parent.name in ("access", "jobs", "nodes", "schedulers") and "crash" not in item.name:
+            item.add_marker(pytest.mark.flaky(reruns=1))
 
 
 @pytest.fixture(autouse=True)

@@ -168,11 +168,14 @@ def test_a_stuck_pod_shows_why_and_can_be_destroyed(workspace, kubernetes):
 
 
 def test_running_out_of_memory_is_named(workspace, kubernetes):
-    hog = "echo 1000 > /proc/1/oom_score_adj; python3 -c 'b\"x\" * 2**30'"
-    kubernetes.spec(workspace, {"cpus": 0.5}, {"set_pod_resource_limits": True}, setup=hog)
-    # The kernel ends the stage and the pod at about the same time, and apply reports whichever it meets first.
+    limited = {"cpus": 0.5}, {"set_pod_resource_limits": True}
+    kubernetes.spec(workspace, *limited, setup="python3 -c 'b\"x\" * 2**30'")
     error = workspace.run("apply", "-y", status=1).err
     assert "OOMKilled" in error or "runs out of memory" in error
+    # Under cgroup v1 the kernel ends only the largest process. Files in memory are nobody's, so it takes the pod's own.
+    hog = "echo 1000 > /proc/1/oom_score_adj; head -c 1G /dev/zero > /dev/shm/hog"
+    kubernetes.spec(workspace, *limited, setup=hog)
+    workspace.run("apply", "-y", status=1)
     eventually(lambda: "OOMKilled" in str(workspace.plan()["drift"]))
     workspace.run("destroy", "-y")
     assert kubernetes.leftovers() == []

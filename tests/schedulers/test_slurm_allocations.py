@@ -67,7 +67,8 @@ def test_a_full_partition_is_named_and_the_queued_job_outlives_the_client(worksp
     assert slurm.jobs() == queued
     slurm.run("scancel", theirs)
     assert applying.wait().status == 0
-    assert slurm.jobs() == queued[1:]
+    # The cancelled job may still be ending on its other nodes.
+    eventually(lambda: slurm.jobs() == queued[1:])
     workspace.run("destroy", "-y")
     assert slurm.leftovers() == []
 
