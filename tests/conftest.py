@@ -29,9 +29,10 @@ AMBIENT += ("LAMBDA_", "NEBIUS_", "OCI_", "PAPERSPACE_", "PRIME_", "RUNPOD_", "S
 
 
 def pytest_collection_modifyitems(items):
-    """Tests that wait on real daemons get a second try, which the summary lists. Those of the safety rules get none."""
+    """Tests that wait on real daemons get a second try, which the summary lists. The crash matrices get none."""
     for item in items:
-        if item.path.parent.name in ("access", "jobs", "nodes", "schedulers") and "crash" not in item.name:
+        daemons = item.path.parent.name in ("access", "jobs", "nodes", "schedulers") or item.path.stem == "test_vsphere"
+        if daemons and "crash" not in item.name:
             item.add_marker(pytest.mark.flaky(reruns=1))
 
 

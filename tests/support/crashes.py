@@ -77,10 +77,12 @@ def _arm(kind, number, side):
             due = next(counter) == number
             if due and side == "before":
                 os.kill(os.getpid(), signal.SIGKILL)
-            result = method(*args)
-            if due:
-                os.kill(os.getpid(), signal.SIGKILL)
-            return result
+            try:
+                return method(*args)
+            finally:
+                # A call that failed may have taken effect all the same.
+                if due:
+                    os.kill(os.getpid(), signal.SIGKILL)
 
         return call
 
