@@ -5,7 +5,7 @@ import posixpath
 import re
 import stat
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -78,7 +78,7 @@ def _patterns(written: Sequence[str]) -> Rules:
     return Rules(map(to_bytes, rooted))
 
 
-def _entry(path: str, facts: os.stat_result, hashes: Hashes) -> Entry | None:
+def entry_of(path: str, facts: os.stat_result, hashes: Hashes) -> Entry | None:
     if stat.S_ISLNK(facts.st_mode):
         return Entry(path, f"link:{from_local(os.readlink(path))}")
     digest = hashes.of(path, facts) if stat.S_ISREG(facts.st_mode) else None
@@ -90,7 +90,9 @@ def _unmarked(entry: Entry) -> Entry:
     return Entry(entry.source, entry.digest.removesuffix(CREDENTIAL)) if is_marked else entry
 
 
-def _walk(top: Path, ignore_file: str, outer: list[Rules]) -> Iterator[tuple[str, os.stat_result]]:
+def _walk(
+    top: Path, ignore_file: str, outer: list[Rules], never: Collection[str]
+) -> Iterator[tuple[str, os.stat_result]]:
     waiting = [(str(top), "", outer)]
     while waiting:
         folder, prefix, rules = waiting.pop()
@@ -100,22 +102,22 @@ def _walk(top: Path, ignore_file: str, outer: list[Rules]) -> Iterator[tuple[str
             rules = [Rules.read(Path(folder, ignore_file), prefix), *rules]
         for child in children:
             is_folder, path = child.is_dir(follow_symlinks=False), prefix + child.name
-            if child.name in _NEVER or is_ignored(path, rules, is_folder=is_folder):
+            if child.name in never or is_ignored(path, rules, is_folder=is_folder):
                 continue
             if is_folder:
                 waiting.append((child.path, f"{path}/", rules))
-            else:
-                yield path, child.stat(follow_symlinks=False)
+            yield path, child.stat(follow_symlinks=False)
 
 
-def _files_of(folder: Path, *, is_workdir: bool) -> dict[str, os.stat_result]:
+def files_of(folder: Path, *, is_workdir: bool, never: Collection[str] = _NEVER) -> dict[str, os.stat_result]:
+    """The files and folders that no rule ignores, by their paths within the folder."""
     if (folder / ".skyignore").exists():
-        return dict(_walk(folder, ".skyignore", []))
+        return dict(_walk(folder, ".skyignore", [], never))
     # Data that the repository ignores is often named in `file_mounts` for that very reason.
-    files = dict(_walk(folder, ".gitignore", rules_above(folder) if is_workdir else []))
+    files = dict(_walk(folder, ".gitignore", rules_above(folder) if is_workdir else [], never))
     for path in tracked_though_ignored(folder):
         with suppress(FileNotFoundError, NotADirectoryError):
-            if _NEVER.isdisjoint(path.split("/")) and (folder / path).parent.resolve() == (folder / path).parent:
+            if set(never).isdisjoint(path.split("/")) and (folder / path).parent.resolve() == (folder / path).parent:
                 files[path] = os.lstat(folder / path)
     return files
 
@@ -123,11 +125,11 @@ def _files_of(folder: Path, *, is_workdir: bool) -> dict[str, os.stat_result]:
 def _scan(source: Path, *, is_workdir: bool) -> dict[str, Entry]:
     hashes = Hashes(str(source))
     if source.is_dir():
-        files = _files_of(source, is_workdir=is_workdir)
-        found = {f"/{from_local(path)}": _entry(f"{source}/{path}", files[path], hashes) for path in sorted(files)}
+        files = files_of(source, is_workdir=is_workdir)
+        found = {f"/{from_local(path)}": entry_of(f"{source}/{path}", files[path], hashes) for path in sorted(files)}
         found = {"": Entry(str(source), FOLDER), **found}
     else:
-        found = {"": _entry(str(source), source.stat(), hashes)}
+        found = {"": entry_of(str(source), source.stat(), hashes)}
     hashes.save()
     return {path: entry for path, entry in found.items() if entry}
 
