@@ -60,7 +60,9 @@ def test_limits_are_raised_after_cloud_init_and_only_on_a_whole_machine(machine)
     sh(machine, "test ! -e /etc/security && touch /run/cloud-init/result.json")
     thread.join()
     written = sh(machine, "cat /etc/security/limits.d/* /etc/systemd/system/*/* /calls")
-    assert all(text in written for text in ("* - nofile 1048576", "TasksMax=infinity", "daemon-reload"))
+    assert all(
+        text in written for text in ("* - nofile 1048576", "TasksMax=infinity", "user-0.slice TasksMax=infinity")
+    )
 
 
 def test_ecc_costs_one_reboot_and_a_card_that_keeps_it_is_not_rebooted_again(machine):

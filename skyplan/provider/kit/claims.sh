@@ -7,7 +7,8 @@ notices=${SKYPLAN_CLAIMS_DIR:-/var/tmp}
 # choose_scope HOST_KEY: an SSH server with a key of its own, such as a container's, is a host of its own.
 choose_scope() {
     scope=host
-    [ -z "$1" ] || grep -qsF -e "$1" /etc/ssh/*.pub || scope=$(printf %s "$1" | cksum | cut -d ' ' -f 1)
+    [ -z "$1" ] || grep -qsF -e "$1" /etc/ssh/*.pub || scope=$(printf %s "$1" | cksum)
+    scope=${scope%% *}
 }
 
 is_plain_file() {
@@ -32,9 +33,8 @@ is_mine() {
 
 # holder_in CLAIM_FILE: prints PROJECT/CLUSTER.
 holder_in() {
-    for tag in project cluster; do
-        head -c 65536 "$1" | sed -n "1s/.*\"skyplan-$tag\": \"\\([^\"]*\\)\".*/\\1/p"
-    done | paste -s -d / -
+    head -c 65536 "$1" | sed -n 'h; s/.*"skyplan-cluster": "\([^"]*\)".*/\1/; x; s/.*"skyplan-project": "\([^"]*\)".*/\1/
+        G; /"/q; s/\n/\//p; q'
 }
 
 # post_notice ID SLOTS CLAIM_FILE: mktemp never opens a file or a link that somebody else has put there.
@@ -87,10 +87,26 @@ read_notice() {
     report_held "$1" "${its_folder##*/}" "$its_slots" "$its_holder"
 }
 
+has_only_local_accounts() {
+    while read -r database sources; do
+        [ "$database" = passwd: ] || continue
+        for source in $sources; do
+            case $source in files | systemd) ;; *) return 1 ;; esac
+        done
+        return 0
+    done </etc/nsswitch.conf
+    return 1
+}
+
 # A directory service may know thousands of accounts, so of those only the ones with a process count.
+# Listing the processes is slow on a busy host, so it is done only where there is such a service.
 other_homes() {
-    # shellcheck disable=SC2046 # a list of numbers
-    { cat /etc/passwd && getent passwd 0 $(ps -A -o uid= | sort -u); } 2>/dev/null | cut -d : -f 6 | sort -u
+    if [ -r /etc/nsswitch.conf ] && has_only_local_accounts; then
+        cut -d : -f 6 /etc/passwd
+    else
+        # shellcheck disable=SC2046 # a list of numbers
+        { cat /etc/passwd && getent passwd 0 $(ps -A -o uid= | sort -u); } | cut -d : -f 6 | sort -u
+    fi
 }
 
 # A claim that an earlier skyplan made has no notice until its account next looks at the host.
@@ -108,8 +124,9 @@ claims_without_notices() {
 # Prints "held ID|SLOTS|HOLDER|ACCOUNT|FILE" for each claim on this host that is outside this root.
 held_elsewhere() {
     for notice in "$notices/skyplan-claim.$scope".*; do
+        is_plain_file "$notice" || continue
         # shellcheck disable=SC2094 # it is only read
-        ! is_plain_file "$notice" || head -c 8192 "$notice" | read_notice "$notice"
+        if [ -O "$notice" ]; then read_notice "$notice" <"$notice"; else head -c 8192 "$notice" | read_notice "$notice"; fi
     done
     claims_without_notices
 } 2>/dev/null

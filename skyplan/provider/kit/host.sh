@@ -65,6 +65,11 @@ survey() {
     true
 }
 
+# Printed line by line, the survey would travel as that many packets.
+send_survey() {
+    report=$(survey "$1") && printf '%s\n' "$report"
+}
+
 # In a ROOT that accounts share, a name with a line break could forge lines of the survey.
 is_plain_name() {
     case $1 in *[!A-Za-z0-9._-]*) return 1 ;; esac
@@ -92,7 +97,8 @@ lock() {
 
 # choose_slots WANTED GPUS: sets slots, or fails if there are not enough.
 choose_slots() {
-    taken=" $(held_elsewhere | cut -d '|' -f 2 | tr '\n' ' ')"
+    taken=' ' held=$(held_elsewhere)
+    [ -z "$held" ] || taken=" $(printf '%s\n' "$held" | cut -d '|' -f 2 | tr '\n' ' ')"
     for folder in "$root"/*; do
         is_here "$folder" || continue
         field "$folder/slots"
@@ -143,9 +149,9 @@ claim() {
     done
     # The claim appears whole or not at all.
     draft=$root/.new-$1 status=1
-    rm -rf "$draft"
-    if mkdir "$draft" && printf '%s\n' "$machine" >"$draft/machine" && printf '%s\n' "$2" >"$draft/claim"; then
-        reserve "$1" "$3" "$4" && mkdir "$draft/notes" && mkdir -m 700 "$draft/home" "$draft/hooks" &&
+    [ ! -e "$draft" ] || rm -rf "$draft"
+    if mkdir "$draft" "$draft/notes" && printf '%s\n' "$machine" >"$draft/machine" && printf '%s\n' "$2" >"$draft/claim"; then
+        reserve "$1" "$3" "$4" && mkdir -m 700 "$draft/home" "$draft/hooks" &&
             echo "$slots" >"$draft/slots" && echo running >"$draft/power" && echo 0 >"$draft/boot" &&
             [ ! -e "$root/$1" ] && mv "$draft" "$root/$1" && return 0
         status=$?
@@ -297,7 +303,7 @@ case $verb in
 survey)
     # survey GPU_SOURCE HOST_KEY
     choose_scope "$2"
-    survey "$1"
+    send_survey "$1"
     exit
     ;;
 forget)
@@ -307,7 +313,7 @@ forget)
 claim)
     # Its last two arguments are those of the survey that follows, once the lock is free.
     choose_scope "$6"
-    (claim "$@") && survey "$5"
+    (claim "$@") && send_survey "$5"
     exit
     ;;
 esac

@@ -4,13 +4,20 @@
 for_sshd=$1 variables=$2 version=$3 folder=$runtime/environment
 shift 3
 
-# put NAME TEXT: several logins may be doing this at once, and they may share $$.
-put() {
-    draft=$(mktemp "$folder/new.XXXXXX") || return
-    printf '%s\n' "$2" >"$draft" && mv -f "$draft" "$folder/$1" && return
-    rm -f "$draft"
-    return 1
-}
+# put [NAME TEXT]...: each file appears whole, in this order. Several logins may be at it at once, and may share $$.
+put() (
+    umask 077
+    drafts=$(mktemp -d "$folder/new.XXXXXX") && cd "$drafts" || exit
+    trap 'cd / && rm -rf "$drafts"' EXIT
+    names=
+    while [ $# -gt 1 ]; do
+        printf '%s\n' "$2" >"$1" || exit
+        names="$names $1"
+        shift 2
+    done
+    # shellcheck disable=SC2086 # a list of plain names
+    mv -f $names ..
+)
 
 # Without this, logind empties the account's /dev/shm and /run/user soon after its last logout.
 linger() {
@@ -33,15 +40,11 @@ installed=
 if [ "$installed" != "$version" ]; then
     leave_runtime_hook
     private_folder "$folder" || exit
-    while [ $# -gt 1 ]; do
-        put "$1" "$2" || exit
-        shift 2
-    done
     if is_own_machine; then
-        put own-machine "" || exit
+        set -- "$@" own-machine ""
         linger >/dev/null 2>&1
     fi
-    put version "$version" || exit
+    put "$@" version "$version" || exit
 fi
 if [ -n "$variables" ]; then
     [ "$(cat "$folder/variables" 2>/dev/null)" = "$variables" ] || put variables "$variables" || exit

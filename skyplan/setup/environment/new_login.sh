@@ -1,12 +1,12 @@
 # shellcheck shell=sh disable=SC2154 # common.sh comes first, and enter.sh sets folder
 # What a new login gets from the system, for a process that descends from an old login or from the init system.
 
-# The agent and the stages are started in the background, where a shell ignores SIGINT and cannot undo that.
+# The agent and the stages may have been started in the background, where a shell ignores SIGINT and cannot undo that.
 ignores_signals() {
-    [ -r "/proc/$$/status" ] || return 0
-    while read -r field mask; do
-        case $field$mask in SigIgn:*[1-9a-f]*) return 0 ;; SigIgn:*) return 1 ;; esac
-    done <"/proc/$$/status"
+    [ -r "/proc/$$/stat" ] && read -r skyplan_line <"/proc/$$/stat" || return 0
+    # shellcheck disable=SC2086 # the numbers that follow the program's name
+    set -- ${skyplan_line#*) }
+    [ "${31:-}" != 0 ]
 }
 
 # exec_with_default_signals COMMAND...: returns if the node has no program that can do it.

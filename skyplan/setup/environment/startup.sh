@@ -68,20 +68,33 @@ skyplan_choose_files() {
     done
 }
 
+# Prints four lists, each after a "=", so that one subshell gets them all: the variables that the files have added,
+# the exported ones, the functions and the aliases.
+skyplan_list_names() {
+    # shellcheck disable=SC2086 # a list of names
+    set -- $skyplan_known 'skyplan_*' 'BASH*' 'COMP*' 'HIST*' 'PS?' 'PROMPT_*' FUNCNAME PIPESTATUS TMOUT _
+    shopt -s extglob
+    IFS='|'
+    echo '=' && compgen -v -X "@($*)"
+    echo '=' && compgen -e
+    echo '=' && compgen -A function -X '@(skyplan_*|exec|command_not_found_handle|*=*)'
+    echo '=' && compgen -a
+}
+
+# skyplan_print_definitions ADDED EXPORTED FUNCTIONS ALIASES
 skyplan_print_definitions() {
-    for skyplan_one in $(compgen -v); do
-        case $skyplan_one in skyplan_* | BASH* | COMP* | HIST* | PS? | PROMPT_* | FUNCNAME | PIPESTATUS | TMOUT | _) continue ;; esac
-        case " $skyplan_known " in *[[:space:]]"$skyplan_one"[[:space:]]*) continue ;; esac
+    for skyplan_one in $1; do
+        case " $2 " in *[[:space:]]"$skyplan_one"[[:space:]]*) continue ;; esac
         # The cluster's variables are set by the time that this is read, and they win.
         # shellcheck disable=SC2016 # for the shell that reads it
         [ "$skyplan_which" != all ] || printf '[[ ${%s+set} ]] || ' "$skyplan_one"
         # shellcheck disable=SC3050,SC3053
         printf '%s=%q\n' "$skyplan_one" "${!skyplan_one}"
     done
-    for skyplan_one in $(compgen -A function); do
-        case $skyplan_one in skyplan_* | exec | command_not_found_handle) ;; *) declare -f "$skyplan_one" ;; esac
+    for skyplan_one in $3; do
+        declare -f "$skyplan_one"
     done
-    for skyplan_one in $(compgen -a); do
+    for skyplan_one in $4; do
         # One that only adds options, such as `cp -i`, is meant for a person.
         # shellcheck disable=SC3028,SC3054
         case "${BASH_ALIASES[$skyplan_one]} " in "$skyplan_one "*) ;; *) alias -- "$skyplan_one" ;; esac
@@ -97,19 +110,23 @@ skyplan_write_down() {
     PATH=$skyplan_path
     # On a host that nodes share, the others' GPUs are not this one's to take.
     [ -z "$skyplan_gpus" ] || [ "$skyplan_which" != all ] || export CUDA_VISIBLE_DEVICES="$skyplan_gpus"
-    skyplan_mask=$(umask)
+    set -f
+    skyplan_rest=$(umask && [ -n "${BASH:-}" ] && skyplan_list_names)
+    IFS='='
+    # shellcheck disable=SC2086 # split at each "="
+    set -- $skyplan_rest
+    unset IFS
+    skyplan_mask=$1
+    shift
     umask 077
-    if [ -n "${BASH:-}" ]; then
-        skyplan_known="$skyplan_known $(compgen -e)"
-        skyplan_print_definitions >"$skyplan_file.bash"
-    fi
+    [ -z "${BASH:-}" ] || skyplan_print_definitions "$@" >"$skyplan_file.bash"
     {
         for skyplan_one in $skyplan_exported; do
             eval "[ -n \"\${$skyplan_one+set}\" ]" || echo "unset $skyplan_one"
         done
         echo "umask $skyplan_mask"
         # shellcheck disable=SC2016 # for the shell that reads FILE, which is the best one to write it
-        /bin/sh -c 'unset PWD OLDPWD SHLVL _; export -p
+        command exec /bin/sh -c 'unset PWD OLDPWD SHLVL _; export -p
             for limit in c l n s v; do printf "ulimit -S -%s " "$limit"; ulimit -S "-$limit"; done'
     } >"$skyplan_file"
 }

@@ -12,17 +12,19 @@ know_peers() {
         chmod 644 "$runtime/peers/config.$$" && mv -f "$runtime/peers/config.$$" "$runtime/peers/config"
 }
 
-# run_script SCRIPT ENV_FILE: replaces this process, which should lead its own group.
+# run_script SCRIPT ENV_FILE [WORD...]: replaces this process. Unless it leads its own group, the words must make it so.
 run_script() {
+    skyplan_script=$1 skyplan_envs=$2
+    shift 2
     if [ -d "$runtime/peers" ] && [ -z "${SKYPLAN_CONTAINER:-}" ]; then
         # shellcheck source=/dev/null
-        know_peers "$(. "$2" && printf %s "${SKYPILOT_NODE_IPS:-}")"
+        know_peers "$(. "$skyplan_envs" && printf %s "${SKYPILOT_NODE_IPS:-}")"
     fi
     if in_container; then
-        lend_environment "$1" "$2" || exit
-        exec sh "$runtime/container/control" enter sh "$runtime/environment/enter" script "$1" "$2"
+        lend_environment "$skyplan_script" "$skyplan_envs" || exit
+        set -- "$@" sh "$runtime/container/control" enter
     fi
-    exec sh "$runtime/environment/enter" script "$1" "$2"
+    exec "$@" sh "$runtime/environment/enter" script "$skyplan_script" "$skyplan_envs"
 }
 
 # signal_script SCRIPT SIGNAL: reaches all that the script started. It fails when nothing is left.

@@ -3,13 +3,6 @@
 verb=$1 digest=$2
 shift 2
 
-# put FILE LINE...
-put() {
-    file=$1
-    shift
-    as_root mkdir -p "${file%/*}" && printf '%s\n' "$@" | as_root tee "$file" >/dev/null
-}
-
 wait_for_cloud_init() {
     waited=0
     while [ -d /run/cloud-init ] && [ ! -e /run/cloud-init/result.json ] && [ ! -e /run/cloud-init/disabled ]; do
@@ -20,12 +13,16 @@ wait_for_cloud_init() {
     done
 }
 
+# The account's slice exists already, and is told directly: to reload systemd is slow.
 raise_limits() {
-    put /etc/security/limits.d/90-skyplan.conf '* - nofile 1048576' 'root - nofile 1048576' '* - nproc unlimited' \
-        '* - memlock unlimited' &&
-        put /etc/systemd/system/user-.slice.d/90-skyplan.conf '[Slice]' TasksMax=infinity &&
-        { [ ! -d /etc/apt/apt.conf.d ] || put /etc/apt/apt.conf.d/90skyplan 'DPkg::Lock::Timeout "600";'; } &&
-        as_root systemctl daemon-reload
+    as_root sh -es "$(id -u)" <<'END'
+mkdir -p /etc/security/limits.d /etc/systemd/system/user-.slice.d
+printf '%s\n' '* - nofile 1048576' 'root - nofile 1048576' '* - nproc unlimited' '* - memlock unlimited' \
+    >/etc/security/limits.d/90-skyplan.conf
+printf '%s\n' '[Slice]' TasksMax=infinity >/etc/systemd/system/user-.slice.d/90-skyplan.conf
+[ ! -d /etc/apt/apt.conf.d ] || echo 'DPkg::Lock::Timeout "600";' >/etc/apt/apt.conf.d/90skyplan
+systemctl set-property --runtime "user-$1.slice" TasksMax=infinity || systemctl daemon-reload
+END
 }
 
 ecc_is() {

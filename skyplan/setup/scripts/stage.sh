@@ -5,7 +5,6 @@
 verb=$1 name=$2
 shift 2
 stage=$runtime/stages/$name
-[ "$verb" != script ] || run_script "$stage/script" "$stage/env"
 read_boot
 
 running() {
@@ -117,12 +116,11 @@ attempt() {
         ) >/dev/null 2>&1 &
     fi
     if has setsid; then
-        setsid sh "$stage/runner" script "$name"
+        set -- setsid
     elif has perl; then
-        perl -MPOSIX -e 'POSIX::setsid(); exec @ARGV' -- sh "$stage/runner" script "$name"
-    else
-        sh "$stage/runner" script "$name"
+        set -- perl -MPOSIX -e 'POSIX::setsid(); exec @ARGV' --
     fi
+    (run_script "$stage/script" "$stage/env" "$@")
     status=$?
     [ "$timeout" = 0 ] || kill "$!" 2>/dev/null
     [ ! -e "$stage/timed-out" ] || { status=timeout && rm -f "$stage/timed-out"; }
