@@ -117,7 +117,8 @@ def test_actionlint_passes_the_workflows_and_their_use_of_the_action(root, tmp_p
 
 
 @pytest.mark.parametrize("forge", ["gitlab"], indirect=True)
-def test_gitlab_applies_the_plan_of_the_merge_requests_last_commit(root, forge, workspace, tmp_path):
+@pytest.mark.parametrize(("ref", "shas"), [("head", "ab"), ("merge", "AB")])
+def test_gitlab_applies_the_plan_of_the_merge_requests_last_commit(root, forge, workspace, ref, shas):
     pipeline = yaml.safe_load((root / "examples/infra-repo/.gitlab-ci.yml").read_text())
     shutil.copytree(root / "examples/infra-repo/ci", workspace.folder / "ci")
     workspace.write("{}", "stages/dev.yaml")
@@ -128,9 +129,11 @@ def test_gitlab_applies_the_plan_of_the_merge_requests_last_commit(root, forge, 
             {"state": "merged", "source_project_id": 42, "iid": 5, "sha": "b"}
         ],
         "merge_requests/5/pipelines": [
-            {"id": 1, "sha": "a", "status": "success"},
-            {"id": 2, "sha": "b", "status": "success"},
+            {"id": number, "sha": sha, "ref": f"refs/merge-requests/5/{ref}", "status": "success"}
+            for number, sha in enumerate(shas, 1)
         ],
+        "repository/commits/A": {"parent_ids": ["main", "a"]},
+        "repository/commits/B": {"parent_ids": ["main", "b"]},
         "pipelines/2/jobs": [{"id": 8, "name": "plan: [prod]"}, {"id": 9, "name": "plan: [dev]"}],
     }
     forge.app.get("/api/v4/projects/42/<path:rest>")(lambda rest: answers.get(rest) or artifact[rest])

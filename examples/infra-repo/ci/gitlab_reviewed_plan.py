@@ -18,6 +18,15 @@ def first(path, wanted, otherwise):
     return next(filter(wanted, items), None) or sys.exit(f"{otherwise}. Run a pipeline by hand to plan afresh.")
 
 
+def ran_on(pipeline, sha):
+    """A merged results pipeline runs on a commit that GitLab made by merging `sha` into the target branch."""
+    if pipeline["sha"] == sha:
+        return True
+    if not pipeline["ref"].endswith(("/merge", "/train")):
+        return False
+    return sha in api.get(f"/repository/commits/{pipeline['sha']}").raise_for_status().json()["parent_ids"]
+
+
 request = first(
     f"/repository/commits/{os.environ['CI_COMMIT_SHA']}/merge_requests",
     lambda item: item["state"] == "merged" and str(item["source_project_id"]) == project,
@@ -25,7 +34,7 @@ request = first(
 )
 pipeline = first(
     f"/merge_requests/{request['iid']}/pipelines",
-    lambda item: item["status"] == "success" and item["sha"] == request["sha"],
+    lambda item: item["status"] == "success" and ran_on(item, request["sha"]),
     f"No plan of {request['sha']} succeeded",
 )
 job = first(
