@@ -16,7 +16,7 @@ _ON_ITS_OWN = (
     " ModifyInstanceCapacityReservationAttributes AssociateIamInstanceProfile DisassociateIamInstanceProfile"
 )
 _ON_ROLES = (
-    "GetRole TagRole UntagRole DeleteRole DeleteRolePolicy UpdateAssumeRolePolicy PassRole GetInstanceProfile"
+    "GetRole TagRole UntagRole DeleteRole DeleteRolePolicy UpdateAssumeRolePolicy GetInstanceProfile"
     " TagInstanceProfile DeleteInstanceProfile AddRoleToInstanceProfile RemoveRoleFromInstanceProfile"
 )
 
@@ -65,6 +65,8 @@ def statements(project: str, partition: str, account: str, boundary: str | None)
                 "Condition": tagging,
             },
             {"Action": _actions("iam", _ON_ROLES), "Resource": ours, "Condition": tagged},
+            # AWS says that a role's tags do not reliably decide who may pass it, so its path does.
+            {"Action": ["iam:PassRole"], "Resource": f"{iam}:role/skyplan/{project}/*"},
             # These are also asked of a role that may not exist.
             {"Action": _actions("iam", "GetRole GetInstanceProfile"), "Resource": "*"},
         ]

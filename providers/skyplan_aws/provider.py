@@ -72,7 +72,8 @@ class AwsProvider(
         disk_prices=DISK_PRICES,
         login_hint=LOG_IN,
         tested_against="moto",
-        read_against="parts of botocore's EC2 model and AWS's guides, and the errors that Terraform retries",
+        read_against="parts of botocore's EC2 model and AWS's guides, a copy of IAM's reference of condition keys,"
+        " and the errors that Terraform retries",
     )
 
     def __init__(self, *args: Any) -> None:

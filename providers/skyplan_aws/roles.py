@@ -100,6 +100,8 @@ def _policy(session: Session, cluster: Cluster, role_arn: str, *, only_to_stop: 
         {"Action": ["ec2:DescribeInstanceStatus"], "Resource": "*"},
         {"Action": ["ec2:DescribeInstanceAttribute"], "Resource": f"{ec2}:instance/*", "Condition": ours},
         {"Action": ["ec2:ModifyInstanceAttribute"], "Resource": f"{ec2}:instance/*", "Condition": ours | only_disks},
+        # IAM lists volumes among that call's resources. It still needs the right to the instance.
+        {"Action": ["ec2:ModifyInstanceAttribute"], "Resource": f"{ec2}:volume/*"},
     ]
     if requests := [f"{ec2}:spot-instances-request/{name}" for name in sorted(spot_requests(cluster.nodes).values())]:
         stopping.append({"Action": ["ec2:CancelSpotInstanceRequests"], "Resource": requests})
@@ -131,10 +133,12 @@ def ensure_role(session: Session, cluster: Cluster, other_profile: str | None) -
         principal["AWS"] = role_in(session, other_profile)
     trust = _document({"Action": "sts:AssumeRole", "Principal": principal})
     boundary = {"PermissionsBoundary": arn} if (arn := session.config.permissions_boundary) else {}
+    # Within a boundary the project's controller makes roles too, and may pass only those at the project's path.
+    path = f"{PATH}{cluster.ownership.project}/" if boundary else PATH
     role = None
     with translated("EntityAlreadyExists"):
         role = iam.create_role(
-            RoleName=name, Path=PATH, AssumeRolePolicyDocument=trust, Tags=_tags(cluster), **boundary
+            RoleName=name, Path=path, AssumeRolePolicyDocument=trust, Tags=_tags(cluster), **boundary
         )
     with translated(not_yet="NoSuchEntity"):
         if role is None:

@@ -8,7 +8,7 @@ import pytest
 import skyplan
 from skyplan.kinds.cluster.applying.handles import handle_of
 from skyplan.provider import Context
-from skyplan_aws import AwsProvider
+from skyplan_aws import AwsProvider, controller_role
 from skyplan_aws.config import AwsConfig
 from tests.support.aws_roles import allows
 from tests.support.cloud import MACHINE
@@ -160,3 +160,17 @@ def test_the_role_reaches_the_buckets_in_the_spec_alone(workspace, cloud):
         ("ListBucket", "elsewhere"): False,
     }
     assert {key: allows(policy, f"s3:{key[0]}", f"arn:aws:s3:::{key[1]}", {}) for key in verdicts} == verdicts
+
+
+def test_a_controller_may_pass_its_own_projects_roles_whatever_iam_says_of_their_tags(workspace, cloud):
+    iam = cloud.client("iam")
+    everything = '{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "*", "Resource": "*"}]}'
+    boundary = iam.create_policy(PolicyName="cap", PolicyDocument=everything)["Policy"]["Arn"]
+    box = {"resources": MACHINE | {"autostop": "5m"}, "state": "stopped"}
+    workspace.spec({"providers": {"aws": {"permissions_boundary": boundary}}}, box=box)
+    workspace.apply()
+    (role,) = iam.list_roles(PathPrefix="/skyplan/")["Roles"]
+    for project, allowed in (("demo", True), ("dem", False)):
+        granted = controller_role.statements(project, "aws", role["Arn"].split(":")[4], boundary)
+        policy = {"Statement": [{"Effect": "Allow", **statement} for statement in granted]}
+        assert allows(policy, "iam:PassRole", role["Arn"], {}) == allowed
