@@ -277,13 +277,25 @@ class OciProvider(
                         details = model("UpdateBootVolumeDetails", size_in_gbs=size)
                         session.call(region, "storage.update_boot_volume", disk.id, details)
 
+    def _write_tags(self, region: str, node: Node, tags: dict[str, str]) -> None:
+        details = model("UpdateInstanceDetails", freeform_tags=tags)
+        try:
+            self._session.call(region, "compute.update_instance", node.id, details)
+        except InvalidError as error:
+            if not node.use_spot or isinstance(error, NotFoundError):
+                raise
+            raise InvalidError(
+                f"OCI refused to change the tags of a preemptible machine: {error.message}",
+                "Put the cluster's name and `labels` back, or pass --replace, which loses its disks.",
+            ) from None
+
     def retag(self, cluster: Cluster, nodes: Sequence[Node], remove: Sequence[str]) -> None:
         region = cluster.offer.region
         for node in nodes:
             present = self._session.call(region, "compute.get_instance", node.id).freeform_tags
             tags = relabelled(present, node_tags(cluster, node), remove)
-            details = model("UpdateInstanceDetails", freeform_tags=tags)
-            self._session.call(region, "compute.update_instance", node.id, details)
+            if tags != present:
+                self._write_tags(region, node, tags)
         if not self.config.subnet_id:
             Network(self._session, cluster).edit_tags(
                 lambda tags: relabelled(tags, cluster.tags, remove), "vcn", "subnet", "internet_gateway"

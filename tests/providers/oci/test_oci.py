@@ -3,7 +3,7 @@ from typing import ClassVar
 
 import pytest
 
-from tests.providers.oci.stand_in import FakeOci
+from tests.providers.oci.stand_in import FakeOci, refusal
 from tests.support.fake_api import reply
 from tests.support.firewall_drift import reports_and_repairs
 from tests.support.rest_cloud import RestCloudTests
@@ -91,3 +91,14 @@ class TestOci(RestCloudTests, KeepsNotesTests):
         service = let_in(source="all-phx-services-in-oracle-services-network", sourceType="SERVICE_CIDR_BLOCK")
         edits = let_in(source="0.0.0.0/0"), service, lambda: inbound().pop(0), lambda: inbound().pop()
         reports_and_repairs(box, lambda: deepcopy(inbound()), *edits)
+
+    def test_a_preemptible_machine_is_retagged_and_a_refusal_of_that_loses_nothing(self, api, box):
+        def apply(team, status):
+            return box({"use_spot": True, "labels": {"team": team}}).run("apply", "-y", status=status)
+
+        apply("a", 0)
+        apply("b", 0)
+        api.refuse("update_instance", refusal(400, "InvalidParameter", "only the name can be changed"))
+        assert "--replace" in apply("c", 1).err
+        apply("b", 0)
+        assert [machine["freeformTags"]["team"] for machine in api.machines.values()] == ["b"]
