@@ -20,7 +20,7 @@ _DEAREST_REGION = 1.3
 # The file's price for a v6e TPU of any size in a region whose price is not known.
 _TPU_PLACEHOLDER = 700
 # Of a machine's median price. AMD machines in India really cost about half of it.
-_OUTLIER_BELOW = 0.25
+OUTLIER_BELOW = 0.25
 _REGIONS_FOR_A_MEDIAN = 8
 
 
@@ -67,7 +67,7 @@ def _without_outliers(rows: Sequence[Row]) -> Iterator[Row]:
         if row.price and row.part.instance_type:
             prices[row.part.instance_type][row.region] = row.price
     floors = {
-        kind: _OUTLIER_BELOW * statistics.median(by_region.values())
+        kind: OUTLIER_BELOW * statistics.median(by_region.values())
         for kind, by_region in prices.items()
         if len(by_region) >= _REGIONS_FOR_A_MEDIAN
     }

@@ -42,22 +42,36 @@ def _on_demand_price(offer: Offer, price: float, catalog: Catalog) -> float:
     return price
 
 
+def _without_outlier(offer: Offer, catalog: Catalog) -> Offer:
+    """Spot prices move too much to be judged by themselves, so they count only where the file still errs."""
+    listed = as_listed(offer, catalog, "azure")
+    if not (offer.price and listed and listed.price) or offer.price >= list_prices.OUTLIER_BELOW * listed.price:
+        return offer
+    on_demand = as_listed(offer.but(use_spot=False), catalog, "azure")
+    is_misquoted = not offer.use_spot or (on_demand and on_demand.note)
+    return _repriced(offer, listed.price) if is_misquoted else offer
+
+
+def _repriced(offer: Offer, price: float) -> Offer:
+    return offer.but(price=price, data=offer.data | {_CHECKED: True, _MISQUOTED: offer.price})
+
+
 def _corrected(offer: Offer, state: Recorded, catalog: Catalog) -> Offer:
     entry = state.providers.get(offer.provider)
+    if entry and entry.type == "azure" and not offer.data.get(_CHECKED):
+        return _without_outlier(offer, catalog)
     # Flex-start machines really are billed at the lower rate.
     if entry is None or entry.type != "gcp" or entry.config.get("flex_start") or offer.data.get(_CHECKED):
         return offer
     if offer.price is None or offer.use_spot or not offer.accelerators or offer.accelerators.lower().startswith("tpu"):
         return offer
     price = _on_demand_price(offer, offer.price, catalog)
-    if price == offer.price:
-        return offer
-    return offer.but(price=price, data=offer.data | {_CHECKED: True, _MISQUOTED: offer.price})
+    return offer if price == offer.price else _repriced(offer, price)
 
 
 def with_on_demand_prices(state: Recorded) -> Recorded:
-    """The first release took the flex-start rates in GCP's file for on-demand ones, and recorded them."""
-    if not any(entry.type == "gcp" for entry in state.providers.values()):
+    """The first release recorded the flex-start rates in GCP's file, and the tenth of a price in Azure's."""
+    if not any(entry.type in ("gcp", "azure") for entry in state.providers.values()):
         return state
     catalog, records = Catalog(refresh=False), []
     for record in state.clusters.values():
@@ -69,7 +83,7 @@ def with_on_demand_prices(state: Recorded) -> Recorded:
 
 
 def as_billed(stretch: Usage, record: ClusterRecord | None) -> Usage:
-    """Time that was metered at a flex-start rate was billed at the on-demand one."""
+    """Time that was metered at a misquoted price was billed at the true one."""
     if record is None or _MISQUOTED not in record.placement.data:
         return stretch
     misquoted = record.placement.but(price=record.placement.data[_MISQUOTED])
