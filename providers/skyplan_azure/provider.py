@@ -147,6 +147,9 @@ class AzureProvider(
     def volume_obstacles(self, request: VolumeRequest) -> Iterator[str]:
         return volumes.obstacles(request)
 
+    def zone_of_volume(self, request: VolumeRequest) -> str | None:
+        return volumes.zone_of(self._session, request)
+
     def refine(self, offers: list[Offer], resources: ResourceRequest) -> list[Offer]:
         classed = [offer.but(family=sizes.interchange_class(offer)) for offer in offers]
         premium = resources.disk_tier in ("high", "ultra")

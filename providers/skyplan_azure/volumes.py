@@ -72,35 +72,42 @@ def _name(session: Session, volume: Volume) -> Name:
     return Name.of(volume.disk.id) if volume.disk else _group(session, volume).member(_SUFFIX)
 
 
-def _existing(session: Session, volume: Volume, written: str) -> Disk:
+def _existing(session: Session, region: str, written: str) -> Disk:
     found = session.find(DISK, Name.of(written)) if "/" in written.strip("/") else None
-    if found is None or found["location"].lower() != volume.region.lower():
-        raise InvalidError(f"there is no disk {written} in {volume.region}", "Give its resource id, or GROUP/NAME.")
+    if found is None or found["location"].lower() != region.lower():
+        raise InvalidError(f"there is no disk {written} in {region}", "Give its resource id, or GROUP/NAME.")
     return _disk(found)
 
 
-def _zone(session: Session, volume: Volume) -> str | None:
-    kind = (volume.request.type or "").lower()
+def _new_zone(session: Session, request: VolumeRequest, region: str, zone: str | None) -> str | None:
+    kind = (request.type or "").lower()
     # A zone-redundant disk is in every zone, and may name none.
     if kind.endswith("_zrs"):
         return None
     # Where a region has zones, Premium SSD v2 attaches only to a VM in one.
-    if kind == _TUNABLE.lower() and not volume.zone:
-        return next(iter(zones_of(listed_in(session, volume.region, "disks").get(kind, {}))), None)
-    return volume.zone
+    if kind == _TUNABLE.lower() and not zone:
+        return next(iter(zones_of(listed_in(session, region, "disks").get(kind, {}))), None)
+    return zone
+
+
+def zone_of(session: Session, request: VolumeRequest) -> str | None:
+    region = request.region or ""
+    if request.existing:
+        return _existing(session, region, request.existing).zone
+    return _new_zone(session, request, region, request.zone)
 
 
 def create(session: Session, volume: Volume) -> Disk:
     request, name = volume.request, _name(session, volume)
     if request.existing:
-        return _existing(session, volume, request.existing)
+        return _existing(session, volume.region, request.existing)
     if session.find(DISK, name) is None:
         properties: Json = {"creationData": {"createOption": "Empty"}, "diskSizeGB": request.size}
         properties |= {_OPTIONS[key]: value for key, value in request.config.items()}
         if keys := session.config.disk_encryption_set:
             properties["encryption"] = {"type": "EncryptionAtRestWithCustomerKey", "diskEncryptionSetId": keys}
         body = {"location": volume.region, "tags": volume.tags, "sku": {"name": request.type or "StandardSSD_LRS"}}
-        zone = _zone(session, volume)
+        zone = _new_zone(session, request, volume.region, volume.zone)
         _group(session, volume).ensure(volume.tags)
         try:
             session.put(DISK, name, body | {"properties": properties} | ({"zones": [zone]} if zone else {}))

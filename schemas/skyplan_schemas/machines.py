@@ -330,8 +330,9 @@ class Traits:
     capabilities: frozenset[Capability] = frozenset()
     """The optional protocols that it implements. The engine fills this in."""
     obstacles: Callable[[ClusterRequest, Offer], Iterable[str]] = lambda request, offer: ()
-    """The provider's method of that name. The engine fills this in, and the next two."""
+    """The provider's method of that name. The engine fills this in, and the next three."""
     volume_obstacles: Callable[[VolumeRequest], Iterable[str]] = lambda request: ()
+    zone_of_volume: Callable[[VolumeRequest], str | None] = lambda request: None
     grants: Callable[[ClusterRequest, Offer], Iterable[str]] = lambda request, offer: ()
     unmet_settings: Callable[[Mapping[str, Any], ClusterRequest, Sequence[Node]], Sequence[str]] = lambda *_: ()
     """The provider's settings that machines made with the given ones do not follow. The engine fills this in."""

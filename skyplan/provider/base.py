@@ -175,6 +175,10 @@ class Provider(ABC, Generic[Config]):
         """Why it cannot carry out this request, beyond what its traits say. The plan asks, with no network."""
         return ()
 
+    def zone_of_volume(self, request: VolumeRequest) -> str | None:
+        """For a provider whose machines may have no zone: the zone that a machine needs, to take this volume."""
+        return None
+
     def volume_obstacles(self, request: VolumeRequest) -> Iterable[str]:
         """Why it cannot have this volume, in the place that the request names. The plan asks, with no network."""
         return ()

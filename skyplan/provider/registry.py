@@ -71,6 +71,7 @@ class Providers:
             traits,
             obstacles=lambda request, offer: self[name].obstacles(request, offer),
             volume_obstacles=lambda request: self[name].volume_obstacles(request),
+            zone_of_volume=lambda request: self[name].zone_of_volume(request),
             grants=lambda request, offer: self[name].grants(request, offer),
             unmet_settings=lambda before, request, nodes: self._unmet(name, before, request, nodes),
             ssh_port=int(port) if (port := self.entry(name).config.get("ssh_port")) else None,

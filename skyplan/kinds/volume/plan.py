@@ -7,8 +7,9 @@ from skyplan.setup.steps.disks import MOUNT_STEP
 from skyplan_schemas.addresses import KindName, cluster_address, volume_address
 from skyplan_schemas.changes import ClusterChange, ClusterWork, VolumeChange
 from skyplan_schemas.errors import SkyplanError
-from skyplan_schemas.machines import Capability, Effect, Offer, Power
+from skyplan_schemas.machines import Capability, Effect, Node, Offer, Power
 from skyplan_schemas.plan import Action, Change, Drift, Notice, StageRun
+from skyplan_schemas.provider_errors import ProviderError
 from skyplan_schemas.records import ClusterRecord, VolumeRecord
 from skyplan_schemas.request import ClusterRequest, ResourceRequest, VolumeRequest
 from skyplan_schemas.volume_kinds import VolumeKind
@@ -261,6 +262,22 @@ class VolumePlanner(Planner[VolumeRequest, VolumeRecord, VolumeChange]):
             message = f'the volume "{name}" is a disk, which only the head node mounts'
             self.draft.warnings.append(Notice(code="volume-on-head", name=cluster, message=message))
 
+    def _require_same_zone(self, name: str, cluster: str, head: Node) -> None:
+        """A machine that stays cannot follow its disk into a zone."""
+        wanted, spot = self.world.desired.volumes.get(name), self.spots.get(name)
+        if not (wanted and spot and spot.provider and self.world.observation.refreshed):
+            return
+        try:
+            zone = self.world.traits(spot.provider).zone_of_volume(wanted.but(**spot._asdict()))
+        except ProviderError as error:
+            raise RefusedError(f'it needs the volume "{name}": {error.message}', error.hint) from None
+        if zone not in (None, head.zone):
+            where = f"is in the zone {head.zone}" if head.zone else "was made with no zone"
+            raise RefusedError(
+                f'its machine {where}, and cannot take the volume "{name}", which needs the zone {zone}',
+                f"Use a volume that needs no zone. Or pass `--replace {cluster}`, which loses the nodes' own disks.",
+            )
+
     def _holding(self, name: str, record: ClusterRecord | None) -> tuple[list[str], list[str]]:
         """The nodes that ought to have the volume attached, and those of them that do."""
         seen = self.seen.get(name)
@@ -295,6 +312,8 @@ class VolumePlanner(Planner[VolumeRequest, VolumeRecord, VolumeChange]):
         self.clusters[cluster] = change or self._repair(cluster)
         for name in missing:
             self._give(name, cluster)
+            if head and 0 not in created:
+                self._require_same_zone(name, cluster, head)
         change = self.clusters[cluster]
         repaired = [name for name in missing if name in had and name not in held and not self._all_new(name, change)]
         remount = self._to_remount(repaired, change)

@@ -69,3 +69,30 @@ def test_a_machine_goes_to_the_zone_of_an_existing_disk(on_azure, azure):
     on_azure.top = {"volumes": {"data": {"infra": "azure/eastus", "existing": f"{SHARED}/disks/theirs"}}}
     on_azure.apply(state="stopped", volumes={"/data": "data"})
     assert on_azure.machines()[0]["zones"] == ["3"]
+
+
+@pytest.mark.parametrize(
+    "volume",
+    [
+        {"size": 10, "type": "PremiumV2_LRS"},
+        {"size": 10, "infra": "azure/eastus/3"},
+        {"infra": "azure/eastus", "existing": f"{SHARED}/disks/theirs"},
+    ],
+)
+def test_the_plan_refuses_a_zonal_disk_for_a_machine_with_no_zone(on_azure, azure, volume):
+    azure.add_group("shared")
+    azure.add("shared", "Microsoft.Compute/disks", "theirs", zones=["3"], properties={"diskSizeGB": 10})
+    on_azure.apply(state="stopped")
+    on_azure.top = {"volumes": {"data": volume}}
+    assert "was made with no zone" in on_azure.refusal("plan", state="stopped", volumes={"/data": "data"})
+    on_azure.workspace.apply("--replace", "box")
+    (machine,) = on_azure.machines()
+    assert (len(machine["zones"]), len(machine["properties"]["storageProfile"]["dataDisks"])) == (1, 1)
+
+
+def test_a_disk_that_needs_no_zone_is_made_beside_a_machine_with_none(on_azure):
+    on_azure.apply(state="stopped")
+    on_azure.top = {"volumes": {"data": {"size": 10}}}
+    on_azure.apply(state="stopped", volumes={"/data": "data"})
+    (machine,) = on_azure.machines()
+    assert (machine.get("zones"), len(machine["properties"]["storageProfile"]["dataDisks"])) == (None, 1)
