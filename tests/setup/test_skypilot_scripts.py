@@ -1,6 +1,8 @@
 """What the scripts of SkyPilot's tasks take for granted."""
 
 import os
+import shutil
+import sys
 
 import pytest
 
@@ -32,3 +34,25 @@ def test_install_conda_provides_it_to_scripts_that_do_not_name_it(workspace, tmp
 def test_other_settings_for_provisioning_are_refused(workspace):
     workspace.spec(c=local("true", config={"provision": {"ssh_timeout": 5}}))
     assert "takes only install_conda" in workspace.run("plan", status=1).err
+
+
+def test_source_activate_reaches_conda_and_not_the_environment_that_was_made_for_pip(workspace, tmp_path, monkeypatch):
+    (programs := tmp_path / "bin").mkdir()
+    for name, text in {"pip": "exit 1", "conda": "echo 'conda() { export ACTIVE=$2; }'"}.items():
+        (programs / name).write_text(f"#!/bin/sh\n{text}\n")
+        (programs / name).chmod(0o755)
+    (programs / "python3").symlink_to(os.path.realpath(sys.executable))
+    monkeypatch.setenv("PATH", f"{programs}:/usr/bin:/bin")
+    setup = "set -e # conda and pip\nsource activate first\necho $ACTIVE > seen"
+    run = '. activate second; echo "$(cat seen) $ACTIVE"; source deactivate; echo "then [$ACTIVE]"'
+    workspace.spec(c=local(run, setup=setup))
+    said = workspace.apply("--follow").out
+    assert "first second" in said and "then []" in said
+
+
+@pytest.mark.skipif(os.geteuid() != 0 or bool(shutil.which("sudo")), reason="it needs root, and no sudo")
+def test_root_may_say_sudo_where_there_is_none(workspace):
+    setup = "set -e\nsudo -E WHO=setup sh -c 'echo $WHO $DEBIAN_FRONTEND' | sudo tee seen"
+    workspace.spec(c=local("sh -c 'sudo cat seen'; sudo -u nobody true 2>&1 || true", setup=setup))
+    said = workspace.apply("--follow").out
+    assert "setup noninteractive" in said and "does not take -u" in said

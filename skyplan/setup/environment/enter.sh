@@ -26,6 +26,34 @@ offer_python() {
     PATH=$PATH:$runtime/user/bin
 }
 
+# It drops the options that change nothing for root. env takes the NAME=VALUE words before the command.
+print_sudo() {
+    cat <<'END'
+#!/bin/sh
+while :; do
+    case ${1:-} in
+    --) shift && break ;;
+    -E | -H | -n | -EH | -HE | --preserve-env | --preserve-env=* | --set-home | --non-interactive) shift ;;
+    -*) echo "sudo: this node has no sudo, and skyplan's stand-in does not take $1" >&2 && exit 1 ;;
+    *) break ;;
+    esac
+done
+exec env "$@"
+END
+}
+
+# Tasks say `sudo apt-get`, and the images that run as root have no sudo. The owner of / is root.
+offer_sudo() {
+    # shellcheck disable=SC3067 # every shell has this
+    [ -O / ] && ! has sudo || return 0
+    [ -x "$runtime/user/root-bin/sudo" ] || {
+        mkdir -p "$runtime/user/root-bin" && print_sudo >"$runtime/user/sudo.$$" &&
+            chmod +x "$runtime/user/sudo.$$" && mv -f "$runtime/user/sudo.$$" "$runtime/user/root-bin/sudo"
+    } 2>/dev/null
+    PATH=$PATH:$runtime/user/root-bin
+    export DEBIAN_FRONTEND="${DEBIAN_FRONTEND:-noninteractive}"
+}
+
 load_secrets() {
     for skyplan_file in "$runtime"/secrets/*; do
         [ -f "$skyplan_file" ] || continue
@@ -68,6 +96,7 @@ unset SKYPLAN_LOGIN_PATH
 [ ! -f "$skyplan_found" ] || { command . "$skyplan_found"; } 2>/dev/null
 runtime=${SKYPLAN_ENVIRONMENT%/*}
 offer_python
+offer_sudo
 
 # The arguments carry what is needed from here on, because the user's variables may have any name.
 skyplan_mode=$1 skyplan_variables=$SKYPLAN_ENVIRONMENT/variables skyplan_in_bash=''

@@ -59,9 +59,13 @@ install-conda)
 conda)
     # `conda activate` is a shell function, which no script gets from .bashrc. It is loaded when first used.
     conda=$(find_conda) && ln -sf "$conda" "$user/bin/conda" || exit
+    hook="eval \"\$(CONDA_AUTO_ACTIVATE_BASE=false $(quoted "$conda") shell.bash hook)\""
+    # `source activate NAME` looks on PATH. This profile is read after pip's, whose environment has an activate too.
+    mkdir -p "$user/conda-bin" && printf '%s\n' "$hook" 'conda activate "$@"' >"$user/conda-bin/activate" &&
+        printf '%s\n' "$hook" 'conda deactivate' >"$user/conda-bin/deactivate" &&
+        echo 'PATH=$runtime/user/conda-bin:$PATH' >"$profiles/tool-source-activate.sh" || exit
     printf '%s\n' '[ -z "${SKYPLAN_BASH_ENV:-}" ] || . "$SKYPLAN_BASH_ENV"' \
-        "conda() { unset -f conda; eval \"\$(CONDA_AUTO_ACTIVATE_BASE=false $(quoted "$conda") shell.bash hook)\"; conda \"\$@\"; }" \
-        >"$user/conda.bash" &&
+        "conda() { unset -f conda; $hook; conda \"\$@\"; }" >"$user/conda.bash" &&
         printf '%s\n' 'PATH=$PATH:$runtime/user/bin' \
             '[ "${BASH_ENV:-}" = "$runtime/user/conda.bash" ] || export SKYPLAN_BASH_ENV="${BASH_ENV:-}"' \
             'export BASH_ENV="$runtime/user/conda.bash"' >"$profiles/tool-conda.sh"
