@@ -45,6 +45,8 @@ class ClusterRequest(ClusterKeys):
     references: list[str] = Field(default_factory=list)
     """The `NAME.ATTRIBUTE` of each reference to a cluster or a service. They stay as expressions until apply."""
     logs_store: str | None = None
+    from_task_file: bool = False
+    """It comes from a SkyPilot file, so its uploads and its `envs` follow SkyPilot's ways."""
 
     @property
     def power(self) -> Power:
@@ -110,6 +112,8 @@ class Desired:
     """Where each resource is written."""
     retention: float | None = None
     """`logs.retention`, in seconds."""
+    envs_as_typed: Mapping[str, dict[str, str]] = field(default_factory=dict)
+    """By task, the envs that were respelt as SkyPilot spells them."""
 
     @property
     def clusters(self) -> Mapping[str, ClusterRequest]:

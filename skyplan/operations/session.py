@@ -31,6 +31,7 @@ from skyplan_state import latest
 from skyplan_state.store import Store
 
 from . import known_projects
+from .as_first_applied import as_first_applied
 from .controllers import controller_status, notices
 from .heads import with_heads
 from .outcomes import with_seen_outcomes
@@ -158,6 +159,7 @@ class Session:
         return plan
 
     def plan(self, desired: Desired, options: Options, *, refresh: bool = True, offline: bool = False) -> Plan:
+        desired = as_first_applied(desired, self.state)
         self.state, desired = scrubbed_for_planning(self.state, desired, options, self.project)
         self.observer.volumes_wanted = bool(desired.volumes)
         refresh = refresh and not offline

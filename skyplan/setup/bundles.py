@@ -5,6 +5,7 @@ import io
 import json
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -20,8 +21,8 @@ from skyplan_state.blobs import Blobs
 from .files.content import file_content
 from .files.credential_files import HEAD_SIZE, EnvFiles, has_credential_name, holds_credential, is_credential_folder
 from .files.listings import drop_listing, keep_listing
-from .files.node_paths import parents, shown, to_local
-from .files.tree import FOLDER, Entry, Scanner, Tree
+from .files.node_paths import from_local, parents, shown, to_local
+from .files.tree import FOLDER, Entry, Scanner, Tree, files_of
 from .local_inputs import LocalInputs
 from .steps.bundle_digest import bundle_digest
 from .steps.step import digest_of
@@ -71,6 +72,11 @@ class _Recorder(Scanner):
         self.files: dict[str, str] = {}
         """Where the content for each key is."""
         self.credentials: list[str] = []
+        self._with_empty_folders = False
+
+    def tree(self, request: ClusterRequest) -> Tree:
+        self._with_empty_folders = request.from_task_file
+        return super().tree(request)
 
     def _member(self, entry: Entry, destination: str | None) -> _Member:
         """With no destination, it is of the working folder, whose credentials the scanner has left out."""
@@ -95,6 +101,10 @@ class _Recorder(Scanner):
                         members[folder] = members.get(folder) or self._member(Entry(local, _INNER_FOLDER), None)
             except OSError as error:
                 raise SkyplanError(f"cannot read {shown(entry.source)}: {error.strerror}", "Make a new plan.") from None
+        if self._with_empty_folders and (top := tree.entries.get("")) and top.digest == FOLDER:
+            for path, facts in files_of(Path(top.source), is_workdir=is_workdir).items():
+                if stat.S_ISDIR(facts.st_mode):
+                    members[f"/{from_local(path)}"] = self._member(Entry(f"{top.source}/{path}", _INNER_FOLDER), None)
         self.listing.root[_source_key(written, is_workdir, destination)] = members
         return tree
 

@@ -1,12 +1,18 @@
 """Sorts a cluster's variables into envs and secrets, and finds their values."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+
+import yaml
 
 from .credentials import is_distinctive, is_secret
 from .expressions import SecretText
 from .inputs import Inputs
-from .tree import Map, Seq, items_of
+from .tree import BareText, Map, Seq, items_of
+
+# SkyPilot would also turn 3.10 into 3.1, 010 into 8, 18:00 into 1080 and `no` into False, which loses what was meant.
+_RESPELT = re.compile(r"(?i:true|false)|[-+]?[1-9][0-9]*(_[0-9]+)+|[-+]?[0-9]+\.[0-9]*[eE][-+][0-9]+")
 
 
 @dataclass
@@ -21,6 +27,8 @@ class Envs:
     credentials: set[str] = field(default_factory=set, repr=False)
     """The values that must not turn up anywhere else in the cluster."""
     missing: list[str] = field(default_factory=list)
+    given: set[str] = field(default_factory=set)
+    """The names that the command line or an env file sets."""
 
 
 def written(body: Map, key: str) -> dict[str, str | None]:
@@ -32,7 +40,7 @@ def written(body: Map, key: str) -> dict[str, str | None]:
 
 def sort_envs(body: Map, inputs: Inputs, added: Mapping[str, bool]) -> Envs:
     """`added` are names from the command line that no cluster declares, and whether --secret gave each."""
-    envs = Envs()
+    envs = Envs(given={*inputs.envs, *inputs.from_env_files})
     # `secrets: {KEY: null}` over a task file's `envs: {KEY: ...}` means that the environment gives it.
     secrets = {name: None for name, secret in added.items() if secret} | written(body, "secrets")
     texts = {name: text for name, text in (dict.fromkeys(added) | written(body, "envs")).items() if name not in secrets}
@@ -60,3 +68,15 @@ def sort_envs(body: Map, inputs: Inputs, added: Mapping[str, bool]) -> Envs:
     envs.secrets = {str(name): None if text is None else str(text) for name, text in secrets.items()}
     envs.secret_values = {str(name): str(value) for name in secrets if (value := values[name]) is not None}
     return envs
+
+
+def respell_as_skypilot(envs: Envs, body: Map, task: Map) -> dict[str, str]:
+    """SkyPilot prints a task's values as Python does. Returns those that this changes, as they were typed."""
+    as_typed, merged = {}, written(body, "envs")
+    for name, text in written(task, "envs").items():
+        # The project's own keys and the command line override the task file, and stay as typed.
+        stands = merged.get(name) is text and name not in envs.given and envs.values.get(name) == text
+        if stands and isinstance(text, BareText) and _RESPELT.fullmatch(text):
+            as_typed[str(name)] = str(text)
+            envs.values[name] = str(yaml.safe_load(str(text)))
+    return as_typed

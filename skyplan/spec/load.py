@@ -18,7 +18,7 @@ from .blocks import SINGLE_BLOCKS, TASK_BLOCKS
 from .credentials import hidden_problem, is_distinctive, is_surely_secret
 from .diagnostics import check, fault_of, kind_of, unknown_empty_keys
 from .document import Document, folder_of
-from .envs import Envs, sort_envs, written
+from .envs import Envs, respell_as_skypilot, sort_envs, written
 from .expressions import Scope
 from .infra import ProviderNames
 from .inputs import Inputs
@@ -80,6 +80,7 @@ class Loader:
         self._machines: dict[str, ClusterRequest] = {}
         self._requests: dict[str, Mapping[str, Any]] = {}
         self.written_secrets: dict[str, dict[str, str | None]] = {}
+        self._envs_as_typed: dict[str, dict[str, str]] = {}
         self.tree = document.joined.tree
         if inputs.resources and not document.task_file:
             message = "--gpus, --infra and --use-spot are for a bare task file, and this is a project"
@@ -178,6 +179,7 @@ class Loader:
             refusals={address: [*map(self._hidden, found)] for address, found in self.refusals.items() if found},
             places=self.places,
             retention=spec.logs.retention if spec.logs else None,
+            envs_as_typed=self._envs_as_typed,
         )
         return Loaded(desired, self.written_secrets, frozenset(self.credentials))
 
@@ -239,6 +241,8 @@ class Loader:
             unknown_empty_keys(model, layer, member.within, self.problems)
         envs = self._envs_of(member)
         _fill_in(member, envs)
+        if member.task is not None:
+            self._envs_as_typed[member.name] = respell_as_skypilot(envs, member.body, member.task)
         if len(document.joined.folders) > 1:
             rebase_paths(member.body, lambda text: self.members.folder_for(text, member.folder))
         if self.inputs.resources and member.block not in SINGLE_BLOCKS:
@@ -268,6 +272,7 @@ class Loader:
             depends_on=self._depends_on.get(member.name, []),
             references=sorted(member.references),
             logs_store=spec.logs.store if spec.logs else None,
+            from_task_file=member.task is not None,
         )
         self._machines[member.name] = request
         self.written_secrets[member.name] = envs.secrets

@@ -47,6 +47,8 @@ class Member:
     matrix: Combination
     folder: str
     """Where its task file's paths start, from the spec's folder."""
+    task: Map | None
+    """What a SkyPilot file says of it, if one does."""
 
     @property
     def kind(self) -> KindName:
@@ -235,7 +237,9 @@ class Members:
             message = f"a {TASK_BLOCKS[block]} cannot run a pipeline or a job group"
             refusals.append(Problem(message, "Name this file with `task:` under `jobs`.", place_of(file.tasks[1])))
         name = step.name if step else _name(key, matrix)
-        return Member(block, name, key, scope.within, layers, body, scope.references, refusals, matrix, folder)
+        from_file = own if self.document.task_file else task if file else None
+        references = scope.references
+        return Member(block, name, key, scope.within, layers, body, references, refusals, matrix, folder, from_file)
 
     def _within(self, block: str, key: str) -> str:
         if self.document.task_file:

@@ -25,7 +25,8 @@ _ROWS = {
     Effect.REPLACE: "resources.disk_tier resources.network_tier resources.local_disk resources.ephemeral_storage"
     " resources.accelerator_args resources.volumes resources.priority resources.priority_class"
     " high_availability config",
-    Effect.RECORD: "depends_on prevent_destroy schedule ssh.identity_file ssh.user ssh.proxy_jump resources.preference",
+    Effect.RECORD: "depends_on prevent_destroy schedule ssh.identity_file ssh.user ssh.proxy_jump resources.preference"
+    " from_task_file",
 }
 EFFECTS = {key: effect for effect, keys in _ROWS.items() for key in keys.split()}
 _BLOCKS = ("resources", "ssh", "config")
@@ -82,7 +83,8 @@ def _resources_view(resources: ResourceRequest) -> dict[str, Any]:
 
 
 def _view(request: ClusterRequest, choice: int) -> dict[str, Any]:
-    view = request.model_dump(mode="json", exclude={"resources", "references", "secrets", "secret_envs"})
+    unwritten = {"references", "secrets", "secret_envs", "from_task_file"}
+    view = request.model_dump(mode="json", exclude={"resources", *unwritten})
     view["resources"] = _resources_view(request.resources[choice])
     view["config"] = _without_nulls(view["config"])
     view["setup"] = {stage.pop("name"): stage for stage in view["setup"]}
