@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from skyplan.setup.as_rsync import entries_to_send
 from skyplan.setup.link import Link
 from skyplan.setup.steps.containers import container_of
 from skyplan.setup.steps.step import Needs, Step
@@ -39,7 +40,7 @@ def send_files(
     show: Callable[[str], object],
 ) -> str:
     request = needs.request
-    entries = scanner.tree(request).entries
+    entries = entries_to_send(scanner.tree(request), request)
     places = {path: str(volume) for path, volume in request.volumes.items()}
     if container := container_of(needs):
         # Only with a container are buckets mounted before the files are sent.
