@@ -14,5 +14,5 @@ grep -E '^(flask|flask-cors|google-api-python-client|hypothesis|jsonschema|moto|
 direct=$(grep -oE '[a-z0-9-]+(\[[a-z]+\])?>=' pyproject.toml | sed -E 's/(\[.*)?>=/==/; s/^/^/')
 grep -v "$direct" constraints.txt >"$prefix/versions.txt"
 uv pip compile -q --python "$prefix" --resolution lowest-direct -o "$prefix/versions.txt" \
-    "$prefix/tools.txt" - <<<"-e .[aws,azure,gcp,ibm,kubernetes,nebius,oci,slurm,vsphere]" >/dev/null
+    "$prefix/tools.txt" - <<<"-e .[aws,azure,gcp,ibm,kubernetes,nebius,oci,server,slurm,vsphere]" >/dev/null
 uv pip install -q --python "$prefix" -r "$prefix/versions.txt"

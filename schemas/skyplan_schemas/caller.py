@@ -6,7 +6,10 @@ import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    from .hosting import Gate, Workspace
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,15 @@ class Caller:
     """Where their credential files and keys are, and what `~` stands for."""
     environ: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Their variables, which hold secrets and credentials."""
+    workspace: "Workspace | None" = field(default=None, repr=False, compare=False)
+    """Set on a team server. `home` and `environ` are then only what the spec may see."""
+    gate: "Gate | None" = field(default=None, repr=False, compare=False)
+    """Asked before any plan is carried out."""
+
+    @property
+    def credentials(self) -> "Caller":
+        """Whose files and variables providers, buckets and SSH use."""
+        return self.workspace.credentials if self.workspace else self
 
     @classmethod
     def of_process(cls) -> Self:

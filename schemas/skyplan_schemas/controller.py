@@ -18,6 +18,8 @@ class Role(StrEnum):
     """It is `skyplan reconcile`."""
     DECLARED = "declared"
     """It runs on the cluster that `controller:` describes."""
+    SERVER = "server"
+    """A team server runs it."""
     CLEANUP = "cleanup"
     """It only deletes files that nothing needs."""
 
@@ -28,6 +30,6 @@ class ControllerStatus(Model):
     who: str | None = None
     """Its user, machine and process."""
     role: Role | None = None
-    """`background`, `foreground` or `declared`."""
+    """`background`, `foreground`, `declared` or `server`."""
     heartbeat_seconds: int | None = None
     """How long ago it last showed that it lives."""

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
-from .base import OneOrMore, SpecModel
+from .base import Name, OneOrMore, SpecModel
 from .quantities import Seconds
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class ProviderConfig(SpecModel):
 
 
 class Backend(SpecModel):
-    url: str
+    url: str = ""
     """A folder in a bucket, such as `s3://bucket/skyplan`. Each project is one object there."""
     endpoint_url: str | None = None
     """Another address for the store's API."""
@@ -59,6 +59,20 @@ class Backend(SpecModel):
     """The bucket's region, on S3."""
     profile: str | None = None
     """The AWS profile to read and write the state with."""
+    server: str | None = None
+    """A team server, such as `https://skyplan.example.com`, in place of `url`. It runs the commands too."""
+    workspace: Name | None = None
+    """The workspace on that server."""
+
+    @model_validator(mode="after")
+    def _names_one_place(self) -> Self:
+        if not (self.server or self.url):
+            raise ValueError("it names no place\nSet `url` to a bucket, or `server` and `workspace` to a team server.")
+        if self.server and (self.url or self.endpoint_url or self.region or self.profile):
+            raise ValueError("`server` goes with none of a bucket's keys\nKeep only `server` and `workspace`.")
+        if bool(self.server) != bool(self.workspace):
+            raise ValueError("`server` and `workspace` go together\nSet both, or neither.")
+        return self
 
 
 def _with_unit(value: Any) -> Any:

@@ -76,6 +76,7 @@ def carry_out(
     parallelism: int = 16,
     retry_until_up: bool = False,
     follows: bool = False,
+    shows_plan: bool = True,
 ) -> None:
     from skyplan.operations.controllers import in_ci, refuse_unattended_ci
     from skyplan.operations.session import ApplyOptions
@@ -85,7 +86,8 @@ def carry_out(
     from skyplan_schemas.plan import Action, NoticeCode
     from skyplan_state.home import private_folder
 
-    print_plan(plan)
+    if shows_plan:
+        print_plan(plan)
     if plan.violations or (plan.errors and not plan.changes):
         refuse_if_faulty(plan)
     if not follows:

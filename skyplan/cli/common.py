@@ -55,11 +55,15 @@ class Common:
     def file(self) -> Path | None:
         return self.files[0] if self.files else None
 
+    @property
+    def caller(self) -> Caller:
+        return Caller.of_process()
+
     def inputs(self) -> "Inputs":
         from skyplan.spec.inputs import Inputs
 
         return Inputs(
-            Caller.of_process(),
+            self.caller,
             self.project,
             _pairs("--var", self.var, from_environment=False),
             self.var_file or (),

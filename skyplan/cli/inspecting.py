@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from skyplan_schemas.caller import Caller
 from skyplan_schemas.errors import SkyplanError, did_you_mean
 
 from .common import Common, Format, FormatFlag, command
@@ -21,7 +20,7 @@ def _census(common: Common, *, as_json: bool) -> None:
     from skyplan.render.census import census_lines
     from skyplan.render.terminal import show
 
-    caller, here = Caller.of_process(), project_if_any(common)
+    caller, here = common.caller, project_if_any(common)
     found = census(caller, here, known_states(caller, here)[0])
     if as_json:
         print(dumps(found.model_dump(mode="json")))

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -15,9 +16,19 @@ from .tree import app_for
 
 
 def run(args: list[str] | None = None) -> int:
-    """Every failure is status 1, because 2 means that a plan has changes."""
+    words = sys.argv[1:] if args is None else args
+
+    def command() -> object:
+        refuse_habits(words)
+        return app_for(words)(args, prog_name="skyplan", standalone_mode=False)
+
+    return exit_status_of(command)
+
+
+def exit_status_of(command: Callable[[], object]) -> int:
+    """Runs it and shows its errors. Every failure is status 1, because 2 means that a plan has changes."""
     try:
-        status = _run_command(args)
+        status = _run_command(command)
         sys.stdout.flush()
     except (BrokenPipeError, OutputError) as error:
         discard_output()
@@ -28,11 +39,11 @@ def run(args: list[str] | None = None) -> int:
     return status
 
 
-def _run_command(args: list[str] | None) -> int:
-    words = sys.argv[1:] if args is None else args
+def _run_command(command: Callable[[], object]) -> int:
     try:
-        refuse_habits(words)
-        status = app_for(words)(args, prog_name="skyplan", standalone_mode=False)
+        status = command()
+    except typer.Exit as ending:
+        return ending.exit_code
     except SkyplanError as error:
         from skyplan.render.terminal import error_lines, show
         from skyplan.spec.credentials import hidden_problem

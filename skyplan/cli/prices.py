@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from skyplan_schemas.caller import Caller
 from skyplan_schemas.errors import SkyplanError
 
 from .common import Common, Format, FormatFlag, command, duration
@@ -75,7 +74,7 @@ def offers(
         Wish(_request(card or None, use_spot=use_spot, arch=arch, **keys), not re.search(r":[\s0-9.]+$", card))
         for card in [*filter(None, cards)] or [""]
     ]
-    found, notices = list_offers(Caller.of_process(), project_if_any(common), infra, wishes)
+    found, notices = list_offers(common.caller, project_if_any(common), infra, wishes)
     if format == Format.JSON:
         hidden = {"data", "choice", "disk_price", "stopped_price", "can_stop", "stop_erases", "boot_erases", "hosts"}
         listed = [
@@ -109,7 +108,7 @@ def cost(
     if everything:
         from skyplan.operations.all_spending import all_spending
 
-        found = all_spending(Caller.of_process(), project_if_any(common), within, by or "project")
+        found = all_spending(common.caller, project_if_any(common), within, by or "project")
     else:
         found = spending(common.open(), within, by=by or "name")
     if format == Format.JSON:

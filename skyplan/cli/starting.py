@@ -5,7 +5,6 @@ from pathlib import Path
 
 import typer
 
-from skyplan_schemas.caller import Caller
 from skyplan_schemas.errors import SkyplanError
 
 from .common import Common, command
@@ -56,7 +55,7 @@ def check(common: Common) -> None:
     from skyplan.render.terminal import line, show
     from skyplan.spec.document import find_spec
 
-    verdicts = check_providers(Caller.of_process(), common.open() if find_spec(common.file) else None)
+    verdicts = check_providers(common.caller, common.open() if find_spec(common.file) else None)
     width = max(len(verdict.name) for verdict in verdicts)
     for verdict in verdicts:
         failure = ("FAIL", "red") if verdict.needed else ("--  ", "dim")

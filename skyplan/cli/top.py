@@ -6,7 +6,6 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from skyplan_schemas.caller import Caller
 from skyplan_schemas.errors import SkyplanError
 
 from .common import Common, Format, duration
@@ -24,7 +23,7 @@ def _look(common: Common, *, everything: bool) -> "Use":
 
     if not everything:
         return use_of([common.open()])
-    states, warnings = known_states(Caller.of_process(), project_if_any(common))
+    states, warnings = known_states(common.caller, project_if_any(common))
     return use_of([project for project, state in states if state.clusters], warnings)
 
 

@@ -1,5 +1,6 @@
 """The tree of commands. Typer builds every option of what it is given, so a run gives it only what that run needs."""
 
+import inspect
 from collections.abc import Sequence
 from copy import copy
 from typing import Annotated
@@ -19,16 +20,24 @@ from . import (
     power,
     prices,
     pull_requests,
+    server,
     services,
     starting,
     state,
     tunnels,
 )
+from .common import Command
 
 _MODULES = (starting, planning, applying, power, inspecting, prices, access, files, tunnels, jobs, logs)
 _PARTS = [module.app for module in (*_MODULES, pull_requests)]
 _COMMANDS = [command for part in (*_PARTS, state.top) for command in part.registered_commands]
-_GROUPS = {"catalog": prices.catalog, "jobs": jobs.jobs_app, "services": services.app, "state": state.app}
+_GROUPS = {
+    "catalog": prices.catalog,
+    "jobs": jobs.jobs_app,
+    "server": server.app,
+    "services": services.app,
+    "state": state.app,
+}
 
 
 def _print_version(asked: bool) -> None:
@@ -67,3 +76,11 @@ def app_for(args: Sequence[str] | None = None) -> typer.Typer:
         if not known or name == word:
             app.add_typer(typer.Typer(help=group.info.help) if listing else group, name=name)
     return app
+
+
+def function_of(name: str) -> Command:
+    """The function behind a command such as `jobs list`. Its first parameter takes the common flags."""
+    group, _, word = name.rpartition(" ")
+    commands = _GROUPS[group].registered_commands if group else _COMMANDS
+    function: Command = next(inspect.unwrap(each.callback) for each in commands if each.name == word and each.callback)
+    return function

@@ -4,7 +4,6 @@ import os
 import signal
 import sys
 import threading
-import time
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -12,8 +11,7 @@ from skyplan.engine.events import Event, EventKind
 from skyplan.operations.controllers import READY
 from skyplan.operations.handover import Handover, Mailbox
 from skyplan.operations.project import Project
-from skyplan.render import words
-from skyplan.render.progress import plain_line
+from skyplan.render.progress import log_line
 from skyplan.spec.inputs import Inputs
 from skyplan_schemas.caller import Caller
 from skyplan_schemas.controller import Role
@@ -24,9 +22,8 @@ from .loop import Controller
 
 
 def _log(event: Event) -> None:
-    text = event.message if event.kind == EventKind.DEFECT else words.printable(plain_line(event))
     with suppress(OSError):
-        os.write(2, f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n".encode(errors="backslashreplace"))
+        os.write(2, f"{log_line(event)}\n".encode(errors="backslashreplace"))
 
 
 class _Starter:

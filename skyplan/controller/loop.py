@@ -6,9 +6,11 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from skyplan.engine.events import Event, EventKind, Listener
 from skyplan.operations.controllers import has_work
+from skyplan.operations.handover import Handover
 from skyplan.operations.project import Project
 from skyplan_schemas.claims import Claim
 from skyplan_schemas.controller import LEAD, Role
@@ -18,7 +20,6 @@ from skyplan_state import latest
 from skyplan_state.database import DeletedError, MovedError
 from skyplan_state.store import LockedError, Store
 
-from .inbox import Inbox
 from .term import Term
 
 PASS_SECONDS = 0.5
@@ -28,13 +29,25 @@ _RETRY_SECONDS = 5
 _LEADING = Claim(acts_on=frozenset([LEAD]))
 
 
+class Handovers(Protocol):
+    """Where a controller hears from applies."""
+
+    latest: Handover
+    deliveries: int
+    is_superseded: bool
+
+    def open(self) -> bool: ...
+
+    def close(self, unless_after: int | None = None) -> bool: ...
+
+
 @dataclass
 class Controller:
     project: Project
     listener: Listener
     halt: threading.Event
     role: Role = Role.FOREGROUND
-    inbox: Inbox | None = None
+    inbox: Handovers | None = None
     takes_over: bool = True
     """Whether it asks a controller in the background of another machine for the lead. That one then stands by."""
     on_pass: Callable[[Term | None], None] = lambda term: None
@@ -60,7 +73,7 @@ class Controller:
         if inbox is None or not inbox.open():
             return False
         if inbox.is_superseded:
-            self._say("another version of skyplan takes over")
+            self._say("a controller with another version or other settings takes over")
             self.halt.set()
         if self._heard == inbox.deliveries:
             return False

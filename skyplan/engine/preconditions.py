@@ -65,14 +65,14 @@ def claimed_by(change: Change) -> frozenset[Address]:
     return frozenset([change.address, *change.work.acts_on, *change.work.uses])
 
 
-def _records_after(plan: Plan, state: Recorded) -> dict[Address, Record]:
+def records_after(plan: Plan, state: Recorded) -> dict[Address, Record]:
     """Under the addresses that the plan gives them."""
     renamed = {change.work.uid: change.address for change in plan.changes}
     return {renamed.get(record.uid, address): record for address, record in pair(Desired(""), state).items()}
 
 
 def claim_for(plan: Plan, kinds: Kinds, world: World) -> Claim:
-    records, reserves = _records_after(plan, world.recorded), {}
+    records, reserves = records_after(plan, world.recorded), {}
     for change in plan.changes:
         estimate = kinds[change.kind].estimate(records.get(change.address), change, world)
         # Until the change is done, the resource may stand in its old way or in any of the new.
@@ -93,7 +93,7 @@ def _first_breach(plan: Plan, items: Sequence[Item]) -> Breach | None:
 
 def _limits_are_reserved(plan: Plan, kinds: Kinds, world: World, others: Sequence[Claim]) -> bool:
     """Whether the plan fits only without what other writers have reserved. It raises if it does not fit at all."""
-    items = items_of(plan.changes, _records_after(plan, world.recorded), kinds, world)
+    items = items_of(plan.changes, records_after(plan, world.recorded), kinds, world)
     if breach := _first_breach(plan, items):
         raise StaleError(f"other changes have used up what it counted on: {breach.notice.message}")
     reserved = {

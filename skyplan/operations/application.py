@@ -41,6 +41,10 @@ class Application:
             plan = within_stated_prices(plan, session.kinds, world)
         seen = session.seen(world)
         self._check(plan, seen, world)
+        if gate := session.project.caller.gate:
+            from .commitment import commitment_of
+
+            gate.admit(plan, self.options.command, commitment_of(plan, seen, session.kinds, world))
         has_spec = self.options.command in ("apply", "destroy")
         if has_spec and (scrubbed := scrub_state(session.stored, store, plan, session.project)):
             session.stored = session.stored.with_records(*scrubbed)

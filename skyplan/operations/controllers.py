@@ -42,7 +42,8 @@ def adds_work(plan: Plan) -> bool:
 
 
 def starts_by_itself(project: Project) -> bool:
-    return not project.caller.environ.get("SKYPLAN_NO_CONTROLLER")
+    """Whether an apply starts one in the background of this machine."""
+    return not (project.caller.workspace or project.caller.environ.get("SKYPLAN_NO_CONTROLLER"))
 
 
 def in_ci(project: Project) -> bool:
@@ -69,6 +70,9 @@ def _runs_elsewhere(state: Recorded, status: ControllerStatus | None, plan: Plan
 def notices(
     project: Project, state: Recorded, status: ControllerStatus | None, plan: Plan | None = None
 ) -> Iterator[Notice]:
+    if project.caller.workspace:
+        # The server starts it, and starts it again.
+        return
     loses_declared = plan and status and any(change.address == CONTROLLER and change.removes for change in plan.changes)
     if plan and (adds_work(plan) or (loses_declared and not plan.basis.whole)):
         if starts_by_itself(project) and not _runs_elsewhere(state, status, plan):
@@ -160,8 +164,11 @@ def wake_controller(
         return
     from .handover import Mailbox, handover_from
 
+    if workspace := project.caller.workspace:
+        handover_from(project, state).leave_with(workspace.controllers)
+        return
     if declared := declared_in(state):
-        if needs_controller(state) and not declared.unfinished and (store is None or store.durable):
+        if not declared.unfinished and (store is None or store.durable):
             with _waking:
                 _wake_declared(project, declared, store)
         return

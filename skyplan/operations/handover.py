@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Client
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import Field
 
@@ -20,6 +21,9 @@ from skyplan_schemas.templates import Template, templates_in
 from skyplan_state.home import user_folder
 
 from .project import Project
+
+if TYPE_CHECKING:
+    from skyplan_schemas.hosting import Controllers
 
 TAKEN = b"taken"
 _ANSWER_SECONDS = 60
@@ -56,6 +60,12 @@ class Handover(Model):
         return self.but(
             secrets=earlier.secrets | secrets, given=earlier.given | self.given, by_hash=earlier.by_hash | self.by_hash
         )
+
+    def leave_with(self, server: "Controllers") -> None:
+        while True:
+            earlier, version = server.read_handover()
+            if server.wake_controller((self.after(self.decode(earlier)) if earlier else self).encode(), version):
+                return
 
     def secret(self, owner: str, name: str) -> str | None:
         if name in self.secrets.get(owner, {}):

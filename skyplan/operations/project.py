@@ -144,7 +144,14 @@ class Project:
             return local
         from skyplan_state.shared import SharedHome
 
-        return SharedHome(self.backend, local)
+        if not self.backend.server:
+            return SharedHome(self.backend, local)
+        place = f"{self.backend.server.rstrip('/')}/w/{self.backend.workspace}/p/{self.name}"
+        if self.caller.workspace is None:
+            raise SkyplanError(f"the state is at {place}, and only that server opens it", "Use the `skyplan` command.")
+        from skyplan_state.hosted import HostedState
+
+        return SharedHome(self.backend, local, HostedState(self.caller.workspace.storage, place))
 
     def forget_home(self) -> None:
         """The next use opens the state's place anew."""

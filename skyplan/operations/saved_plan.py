@@ -61,14 +61,15 @@ def _check_envs(saved: SavedPlan, project: Project) -> None:
                 )
 
 
+def saved_text(plan: Plan, project: Project) -> str:
+    spec, hashes = os.path.relpath(project.folder / project.spec_file), _env_hashes(plan, project)
+    return SavedPlan(spec=spec, backend=project.backend, plan=plan, env_hashes=hashes).model_dump_json()
+
+
 def save_plan(plan: Plan, project: Project, path: Path) -> None:
-    spec = project.folder / project.spec_file
     if path.exists() and path.is_file() and path.stat().st_size and not _is_saved_plan(path):
         raise SkyplanError(f"{path} exists, and is not a saved plan", "Give --out another name.")
-    hashes = _env_hashes(plan, project)
-    text = SavedPlan(
-        spec=os.path.relpath(spec), backend=project.backend, plan=plan, env_hashes=hashes
-    ).model_dump_json()
+    text = saved_text(plan, project)
     try:
         with open(path, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(text + "\n")
@@ -83,14 +84,19 @@ def _is_saved_plan(path: Path) -> bool:
 
 
 def read_plan(path: Path) -> SavedPlan:
+    try:
+        return parse_plan(path.read_bytes(), str(path))
+    except OSError as error:
+        raise SkyplanError(f"cannot read the plan {path}: {error.strerror}", "Check the path.") from None
+
+
+def parse_plan(data: bytes | str, path: str) -> SavedPlan:
     not_ours = SkyplanError(
         f"{path} is not a saved plan", "Make one with `skyplan plan --out FILE`. A spec goes after -f."
     )
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(data)
         version = document["skyplan_saved_plan"]
-    except OSError as error:
-        raise SkyplanError(f"cannot read the plan {path}: {error.strerror}", "Check the path.") from None
     except (ValueError, KeyError, TypeError, RecursionError):
         raise not_ours from None
     if version not in (1, SAVED_FORMAT):

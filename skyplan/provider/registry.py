@@ -51,7 +51,7 @@ class Providers:
     """The providers of one run. A name with no entry is the provider of that name, with its defaults."""
 
     def __init__(self, entries: Mapping[str, ProviderEntry], folder: Path, caller: Caller) -> None:
-        self.caller = caller
+        self.caller = caller.credentials
         self._entries = entries
         self._folder = folder
         self._made: dict[str, Provider[Any]] = {}

@@ -125,3 +125,9 @@ def progress(log_folder: Path, project: str) -> Iterator[tuple[Listener, Path | 
                         print(inert(text), file=target.file, flush=True)
 
         yield listen, path
+
+
+def log_line(event: Event) -> str:
+    """For a controller's log."""
+    text = event.message if event.kind == EventKind.DEFECT else words.printable(plain_line(event))
+    return f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}"

@@ -12,29 +12,29 @@ from sqlite_utils import Database
 from skyplan_schemas.claims import Holder
 from skyplan_schemas.spec import Backend
 
-from .blobs import Blobs, SharedBlobs
+from .blobs import Blobs
 from .database import MovedError, StateError, read_recorded, refuse_stub, write_meta, write_whole
 from .edits import new_id
 from .home import LocalHome, StateHome, stub
 from .shared_store import SharedStore, read_holders
-from .state_object import ConflictError, Copy, ReadOnlyError, StateObject
+from .state_object import ConflictError, Copy, ReadOnlyError, RemoteState, StateObject
 
 
 class SharedHome(StateHome):
     """While the bucket has no state, the one beside the spec is read, and the first write moves it there."""
 
-    def __init__(self, backend: Backend, local: LocalHome) -> None:
+    def __init__(self, backend: Backend, local: LocalHome, remote: RemoteState | None = None) -> None:
         super().__init__(local.project, local.caller)
         self.backend = backend
         self.local = local
-        self.remote = StateObject(backend, local.project, local.caller)
+        self.remote = remote or StateObject(backend, local.project, local.caller)
 
     def __str__(self) -> str:
         return str(self.remote)
 
     @cached_property
     def blobs(self) -> Blobs:
-        return SharedBlobs(self.local.blobs.folder, lambda: self.remote.bucket, f"{self.project}.blobs/")
+        return self.remote.blobs(self.local.blobs.folder)
 
     def _local_data(self, shared: Copy | None) -> bytes | None:
         """The state beside the spec, if it is yet to be moved."""

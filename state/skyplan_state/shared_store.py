@@ -19,7 +19,7 @@ from skyplan_schemas.quantities import seconds
 
 from .database import DeletedError, StateError, read_meta, write_whole
 from .edits import Edit, new_id
-from .state_object import ConflictError, Copy, ReadOnlyError, StateObject
+from .state_object import ConflictError, Copy, ReadOnlyError, RemoteState
 from .store import Admission, Blocked, Store, T
 
 DEFAULT_LEASE_SECONDS = 30
@@ -49,7 +49,7 @@ class _Sighting:
 class SharedStore(Store):
     """It works on a scratch copy. If somebody else uploads first, it takes their version and repeats its steps."""
 
-    def __init__(self, path: Path, project: str, who: str, remote: StateObject, *, may_only_read: bool = False) -> None:
+    def __init__(self, path: Path, project: str, who: str, remote: RemoteState, *, may_only_read: bool = False) -> None:
         super().__init__(path, project, who)
         self._remote = remote
         self._may_only_read = may_only_read

@@ -1,6 +1,7 @@
-"""The state as one object in a bucket, replaced only if nobody else has replaced it."""
+"""The state as one object that is kept elsewhere, replaced only if nobody else has replaced it."""
 
 import tempfile
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from sqlite_utils import Database
 from skyplan_schemas.caller import Caller
 from skyplan_schemas.spec import Backend
 
+from .blobs import Blobs, SharedBlobs
 from .database import StateError, snapshot
 from .objects import first_line, open_store
 
@@ -39,10 +41,32 @@ def _version(facts: Mapping[str, Any]) -> dict[str, str]:
     return {key: facts[key] for key in ("e_tag", "version") if facts[key] is not None}
 
 
-class StateObject:
+class RemoteState(ABC):
+    @abstractmethod
+    def get(self) -> Copy | None: ...
+
+    @abstractmethod
+    def put(self, data: bytes, over: Copy | None) -> Copy:
+        """Raises ConflictError unless the state is still `over`."""
+
+    @abstractmethod
+    def blobs(self, cache: Path) -> Blobs: ...
+
+    @contextmanager
+    def opened(self, copy: Copy) -> Iterator[Database]:
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "state.db")).write_bytes(copy.data)
+            with snapshot(path, self) as db:
+                yield db
+
+
+class StateObject(RemoteState):
+    """In a bucket."""
+
     def __init__(self, backend: Backend, project: str, caller: Caller) -> None:
         self._caller = caller
         self._backend = backend
+        self._project = project
         self._key = f"{project}.db"
 
     def __str__(self) -> str:
@@ -90,9 +114,5 @@ class StateObject:
             raise StateError(f"cannot write the state {self}: {first_line(error)}", hint) from None
         return Copy(data, _version(result))
 
-    @contextmanager
-    def opened(self, copy: Copy) -> Iterator[Database]:
-        with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "state.db")).write_bytes(copy.data)
-            with snapshot(path, self) as db:
-                yield db
+    def blobs(self, cache: Path) -> Blobs:
+        return SharedBlobs(cache, lambda: self.bucket, f"{self._project}.blobs/")

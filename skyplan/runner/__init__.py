@@ -1,0 +1,1 @@
+"""Carries out one request of a team server, in a process of its own."""

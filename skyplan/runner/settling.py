@@ -1,0 +1,18 @@
+"""Tells the server what a project can cost, for its workspace's budget."""
+
+from skyplan.operations.commitment import commitment_of
+from skyplan.operations.session import reading
+from skyplan_schemas.plan import Plan
+from skyplan_schemas.world import Observation
+
+from .context import Context
+
+
+def settle(context: Context, *, refresh: bool = False) -> None:
+    """With `refresh`, machines that have stopped by themselves no longer count."""
+    with reading(context.project) as session:
+        version = context.host.state_version
+        world = session.world(session.observe() if refresh else Observation())
+        seen = session.seen(world) if refresh else []
+        committed = commitment_of(Plan(project=context.task.project), seen, session.kinds, world).before
+    context.host.ask("settle", committed=committed, version=version)
