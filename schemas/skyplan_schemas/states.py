@@ -43,5 +43,6 @@ class Unsaved(StrEnum):
     HOOK = "hook"
     FLUSH = "flush"
     LOGS = "logs"
+    COPY = "copy"
     WORKER = "worker"
     REFUSED = "refused"

@@ -53,7 +53,7 @@ def notice_boot(table: Table) -> None:
         if run and run["status"] == "lost" and run.get("survives_eviction") and not stopped_on_purpose:
             table.update(run, status="pending", reason="", ending=None, ended_at=None)
         table.note("boot", boot_id())
-        for name in ("resting", "stopping", "put_off", "quiet_at", "busy_with"):
+        for name in ("resting", "stopping", "put_off", "quiet_at", "busy_with", "controller_at"):
             table.note(name, None)
 
 

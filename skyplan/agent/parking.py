@@ -84,12 +84,18 @@ def _save(table: Table, wanted: dict[str, Any], *, loses_disks: bool) -> dict[st
     parts["flush"] = lambda: saving.flush_everywhere(table, wanted, within(_COPY_SECONDS))
     if loses_disks:
         parts["logs"] = lambda: saving.store_logs(table, within(_COPY_SECONDS))
+    # Without a program, `skyplan reconcile` parks the cluster, and copies the logs first.
+    if loses_disks and wanted.get("program"):
+        parts["copy"] = lambda: saving.await_controller(table, OVERTIME_SECONDS)
     problems = {}
     for name, save in parts.items():
         try:
             problems[name] = save()
         except Exception as error:
             problems[name] = f"the {name} step broke: {error}"
+    if problems.get("copy") and not wanted.get("stop_keeps_disks"):
+        # A controller may never come, and the plan has warned of this.
+        log(f"these machines cannot stop, and must not bill on, although {problems.pop('copy')}")
     if not loses_disks:
         problems.pop("hook", None)
     elif wanted.get("stop_keeps_disks") and any(workers.is_given_up(table, way) for way in wanted["workers"]):

@@ -5,14 +5,18 @@ from __future__ import annotations
 import os
 import subprocess
 import tempfile
+import time
 from typing import Any
 
-from . import workers
+from . import JOB_FOLDERS, clock, workers
 from .home import CODE, FOLDER, HOME, RUNTIME, hook_command, log, put, user_script
 from .logs import folder_of
 from .masking import StreamMasker, secret_spellings
 from .processes import MARK, end_tree
-from .table import Table
+from .table import Job, Table, stored_mark
+
+# A controller that is at work says so at least every 20 seconds.
+_CONTROLLER_SECONDS = 45
 
 
 def _last_words(output: bytes) -> str:
@@ -73,8 +77,7 @@ def store_logs(table: Table, seconds: float) -> str:
     if not program:
         return ""
     for job in table.everything():
-        stored = FOLDER / "stored" / job["token"]
-        if not job.get("store") or stored.exists() or not folder_of(job).is_dir():
+        if not job.get("store") or stored_mark(job["token"]).exists() or not folder_of(job).is_dir():
             continue
         try:
             command = [*program, str(folder_of(job)), job["store"]]
@@ -84,5 +87,22 @@ def store_logs(table: Table, seconds: float) -> str:
         if ran.returncode:
             last_line = ran.stderr.strip().rpartition(b"\n")[2]
             return f"the log of job {job['id']} cannot be copied to logs.store: {_last_words(last_line)}"
-        put(stored, "")
+        put(stored_mark(job["token"]), "")
+    return ""
+
+
+def _needs_controller(job: Job) -> bool:
+    if job.get("own_folder"):
+        # The controller deletes the folder once it has the job's log and artifacts.
+        return bool((HOME / JOB_FOLDERS / job["token"]).exists())
+    return not job.get("store") and folder_of(job).is_dir() and not stored_mark(job["token"]).exists()
+
+
+def await_controller(table: Table, seconds: float) -> str:
+    """Wait for it to copy what goes to no `logs.store`, while it shows that it lives. Returns what is left."""
+    deadline, jobs = clock.now() + seconds, table.everything()
+    while jobs := [job for job in jobs if _needs_controller(job)]:
+        if clock.now() > min(deadline, (table.fact("controller_at") or -_CONTROLLER_SECONDS) + _CONTROLLER_SECONDS):
+            return f"no controller has copied the log of job {jobs[0]['id']}"
+        time.sleep(0.2)
     return ""

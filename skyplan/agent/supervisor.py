@@ -11,12 +11,12 @@ import time
 from typing import Any
 
 from . import frames
-from .home import FOLDER, RUN, hook_command, log, nudge, on_worker, put
+from .home import RUN, hook_command, log, nudge, on_worker, put
 from .log_copier import LogCopier
 from .logs import Writer, folder_of
 from .processes import end_tree
 from .rays import relay_command
-from .table import Job, Table, secrets_file
+from .table import Job, Table, secrets_file, stored_mark
 
 _START_SECONDS = 600
 _STORE_SECONDS = 1800
@@ -208,7 +208,7 @@ def _store(job: Job, result: dict[str, Any]) -> None:
         if program and job.get("store"):
             command = [*program, str(folder_of(job)), job["store"]]
             subprocess.run(command, stdin=subprocess.DEVNULL, timeout=_STORE_SECONDS, check=True)
-            put(FOLDER / "stored" / job["token"], "")
+            put(stored_mark(job["token"]), "")
     except (OSError, subprocess.SubprocessError) as error:
         log(f"cannot store the log of job {job['id']}: {error}")
         with contextlib.suppress(OSError):

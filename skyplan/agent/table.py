@@ -29,6 +29,11 @@ def secrets_file(job: Job) -> Path:
     return RUNTIME / "job-secrets" / str(job["token"])
 
 
+def stored_mark(token: str) -> Path:
+    """It exists once the job's log is safe somewhere else."""
+    return FOLDER / "stored" / token
+
+
 class Table:
     def __init__(self) -> None:
         # No WAL: the folder may be on NFS.

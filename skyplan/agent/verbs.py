@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import json
 import sqlite3
 import sys
@@ -11,13 +10,12 @@ import time
 from pathlib import Path
 from typing import Any, Callable, Dict
 
-from . import PROTOCOL, autostop, clock, rays
+from . import PROTOCOL, autostop, clock
 from .home import RUNTIME, is_locked, nudge, put
 from .idleness import stage_is_running
 from .keeper import await_daemon
 from .logs import copy_out, file_of, pause_unless_abandoned, tail_offset
-from .parking import rehearse
-from .table import ACTIVE, Job, Table
+from .table import ACTIVE, Job, Table, stored_mark
 
 Reply = Dict[str, Any]
 _PRIVATE = ("script", "envs", "nodes")
@@ -138,6 +136,12 @@ class Verbs:
                 table.ask_to_end(job, "cancelled", reason)
         return self.wait([job["id"] for job in jobs], None)
 
+    def logs_copied(self, tokens: list[str]) -> Reply:
+        for token in tokens:
+            put(stored_mark(token), "")
+        self._table.note("controller_at", clock.now())
+        return {}
+
     def forget_run(self) -> Reply:
         self._table.note("run", None)
         return {}
@@ -146,7 +150,7 @@ class Verbs:
         began = time.monotonic()
         for number in numbers:
             while self._is_active(number) and (seconds is None or time.monotonic() < began + seconds):
-                pause_unless_abandoned(min(0.5, 0.03 + (time.monotonic() - began) / 10))
+                pause_unless_abandoned(min(0.5, 0.005 + (time.monotonic() - began) / 10))
         return {"jobs": [_view(self._job(number)) for number in numbers]}
 
     def end(self, numbers: list[int], status: str, reason: str) -> Reply:
@@ -184,15 +188,23 @@ class Verbs:
         return {}
 
     def rehearse_rest(self) -> Reply:
+        from .parking import rehearse
+
         return {"refused": rehearse()}
 
     def ray(self, name: str, settings: dict[str, Any] | None) -> Reply:
+        from . import rays
+
         return {"ray": rays.configure(name, settings)}
 
     def ray_ready(self, name: str, nodes: list[str], seconds: float) -> Reply:
+        from . import rays
+
         return {"problem": rays.wait_until_ready(name, nodes, seconds)}
 
     def has_own_ray(self) -> Reply:
+        from . import rays
+
         return {"found": rays.user_has_ray()}
 
     def probe(self, port: int, path: str, address: str) -> Reply:
@@ -218,17 +230,22 @@ class Verbs:
         _send_log(stage / "log", offset, tail, lambda: follow and stage_is_running(stage))
 
 
+def _takes(method: Any, arguments: dict[str, Any]) -> bool:
+    """`inspect` could tell, and importing it would take longer than most requests do."""
+    names = method.__code__.co_varnames[1 : method.__code__.co_argcount]
+    required = names[: len(names) - len(method.__defaults__ or ())]
+    return set(required) <= set(arguments) <= set(names)
+
+
 def answer() -> None:
     request = json.loads(sys.stdin.buffer.readline())
     verb, arguments = request["verb"], request.get("arguments", {})
     try:
         if request["protocol"] != PROTOCOL:
             raise RefusalError("older" if request["protocol"] > PROTOCOL else "newer")
-        try:
-            method = getattr(Verbs(), verb.lstrip("_"))
-            inspect.signature(method).bind(**arguments)
-        except (AttributeError, TypeError):
-            raise RefusalError("older") from None
+        method = getattr(Verbs(), verb.lstrip("_"), None)
+        if method is None or not _takes(method, arguments):
+            raise RefusalError("older")
         reply = method(**arguments)
     except RefusalError as refusal:
         reply = {"error": refusal.code, "message": str(refusal)}

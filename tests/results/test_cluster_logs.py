@@ -1,5 +1,7 @@
 """The commands on clusters' own jobs, and their logs after an autodown."""
 
+from tests.support.autostop import parked, warnings_of
+from tests.support.controllers import wait_for_controllers
 from tests.support.jobs import local, until_exists
 from tests.support.workspace import eventually
 
@@ -17,6 +19,21 @@ def test_logs_outlive_an_autodown_with_no_store(workspace, tmp_path):
         ["c", "1", "run", "failed"],
         ["c", "2", "eval", "succeeded"],
     ]
+
+
+def test_autodown_with_no_controller_stops_and_the_next_apply_finishes_it(workspace, tmp_path, monkeypatch):
+    monkeypatch.setenv("SKYPLAN_NO_CONTROLLER", "1")
+    autodown = {"autostop": {"idle_minutes": 0, "down": True}}
+    workspace.spec(c=local(f"echo ran | tee -a {tmp_path}/$SKYPILOT_NODE_RANK", autodown, num_nodes=2))
+    workspace.run("apply", "-y")
+    assert parked(workspace, "c")["status"] == "stopped"
+    assert "no controller had copied its logs" in warnings_of(workspace, "unsaved")[0]
+    monkeypatch.delenv("SKYPLAN_NO_CONTROLLER")
+    workspace.run("apply", "-y")
+    wait_for_controllers()
+    assert workspace.status("c", "--refresh")["status"] == "terminated"
+    assert workspace.run("logs", "c", "--node", 1).out == (tmp_path / "0").read_text() == "ran\n"
+    assert workspace.actions() == {} and not warnings_of(workspace, "unsaved")
 
 
 def test_several_clusters_are_named_at_once(workspace):

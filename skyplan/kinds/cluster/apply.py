@@ -8,6 +8,7 @@ from skyplan.engine.run import Run
 from skyplan.kinds.volume import apply as volumes
 from skyplan.provider import CapacityError, Effect, GrowsDisks, Power, Retags, Retypes
 from skyplan_schemas.changes import ClusterChange
+from skyplan_schemas.controller import LEAD
 from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.plan import Action
 from skyplan_schemas.records import ClusterRecord, NodeRecord
@@ -25,6 +26,7 @@ from .applying.jobs import JobWork
 from .applying.links import Links
 from .applying.listings import update_listings
 from .applying.lockout import refuse_lockout
+from .applying.logs import tell_copied
 from .applying.machines import Machines
 from .applying.notes import write_notes
 from .applying.setup import set_up
@@ -69,9 +71,14 @@ class ClusterApplier:
                 check_gpus(self.machines, self.change, self.links)
                 self.jobs.after_setup()
                 if logs_are_at_risk(self.machines.record):
-                    # Autostop is still held off, so the controller is at work before the head can erase a log.
-                    with suppress(SkyplanError):
-                        self.machines.run.wake_controller()
+                    self._bring_in_controller()
+
+    def _bring_in_controller(self) -> None:
+        """Autostop is still held off, so the head knows of the controller before it has to decide about a log."""
+        with suppress(SkyplanError):
+            self.run.wake_controller()
+            if any(LEAD in holder.claim.acts_on for holder in self.run.store.others()):
+                tell_copied(self.links[0])
 
     def _before_losing(self, nodes: list[NodeRecord]) -> None:
         self.jobs.before_losing(nodes)

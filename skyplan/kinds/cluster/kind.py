@@ -10,7 +10,7 @@ from skyplan.engine.events import Billing
 from skyplan.engine.kind import Kind, Report, Seen
 from skyplan.kinds.cluster.planning.absorb import Absorbed, absorb
 from skyplan.kinds.cluster.planning.estimate import estimate
-from skyplan.kinds.cluster.planning.logs_at_risk import logs_are_at_risk
+from skyplan.kinds.cluster.planning.logs_at_risk import logs_are_at_risk, waits_for_copy
 from skyplan.kinds.cluster.planning.metering import usage_since
 from skyplan.kinds.cluster.planning.schedules import is_scheduled, schedule_of
 from skyplan.kinds.volume.places import volume_names
@@ -36,7 +36,7 @@ class Clusters(Kind[ClusterRequest, ClusterRecord, ClusterChange]):
     block = "clusters"
     change_type = ClusterChange
     plans_after = (KindName.GATEWAY,)
-    # Only a cluster with a schedule needs the controller.
+    # Only a cluster with a schedule, or with an autodown to finish, needs the controller.
     work_is_optional = True
 
     def load(self, loader: "Loader") -> Mapping[str, ClusterRequest]:
@@ -83,7 +83,7 @@ class Clusters(Kind[ClusterRequest, ClusterRecord, ClusterChange]):
         return any(is_scheduled(record) or logs_are_at_risk(record) for record in state.clusters.values())
 
     def depends_on_controller(self, state: Recorded) -> bool:
-        return any(map(is_scheduled, state.clusters.values()))
+        return any(is_scheduled(record) or waits_for_copy(record) for record in state.clusters.values())
 
     def adds_work(self, change: ClusterChange) -> bool:
         is_new = change.action == Action.CREATE or any(item.path.startswith("schedule") for item in change.diff)

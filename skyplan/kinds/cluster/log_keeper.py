@@ -1,23 +1,34 @@
 """Copies the logs of clusters that will erase their own disks, and have no `logs.store`, to the state's files.
 
-A head never waits for this: autodown must work while the controller's machine is off.
+A head that no controller has visited stops its cluster instead of terminating it, and this finishes the autodown.
 """
 
 import math
 import time
+from contextlib import closing, suppress
 from functools import partial
 
+from skyplan.concurrency.retry import retry
 from skyplan.engine.control import Control, Loop
 from skyplan.engine.run import Run
-from skyplan.jobs.agent_client import Agent, AgentJob, NoAgentError
-from skyplan.results.saving import save_cluster_log
+from skyplan.jobs.agent_client import Agent, NoAgentError
+from skyplan.kinds.volume.places import volume_names
+from skyplan_schemas.addresses import volume_address
+from skyplan_schemas.claims import Claim
 from skyplan_schemas.errors import SkyplanError
-from skyplan_schemas.records import ClusterRecord, Recorded
+from skyplan_schemas.jobs import ManagedJob
+from skyplan_schemas.provider_errors import ProviderError
+from skyplan_schemas.records import ClusterRecord, HistoryEntry, Recorded
 from skyplan_schemas.states import Power
 from skyplan_state.edits import Edit
 
-from .children import look
-from .planning.logs_at_risk import logs_are_at_risk
+from .applying.agent import HOLD_SECONDS
+from .applying.links import Links
+from .applying.logs import copy_logs
+from .applying.machines import Machines
+from .applying.resting import park
+from .children import look, refresh
+from .planning.logs_at_risk import logs_are_at_risk, waits_for_copy
 from .planning.metering import usage_since
 from .runner import Runner
 
@@ -26,6 +37,35 @@ _LONGEST_WAIT = 20
 _SHORTEST_PAUSE = 0.5
 # Each takes one of the controller's threads for as long as it waits.
 _MOST_AT_ONCE = 12
+
+
+def _is_stopped_for_copy(record: ClusterRecord) -> bool:
+    return waits_for_copy(record) and (head := record.node(0)) is not None and head.status != Power.RUNNING
+
+
+def _has_attempts(state: Recorded, record: ClusterRecord) -> bool:
+    attempts = (job.progress.open_attempt for job in state.of(ManagedJob).values())
+    return any(attempt and attempt.cluster_uid == record.uid for attempt in attempts)
+
+
+def _finish_autodown(uid: str, run: Run) -> None:
+    """Only the head is started. If this is cut short, the head's own autostop parks it again."""
+    if (known := run.store.get(ClusterRecord, uid)) is None:
+        return
+    if not _is_stopped_for_copy(record := refresh(run, known).record):
+        return
+    machines, why = Machines(run, record), str(record.parked).partition("-")[0]
+    machines.switch(record.live_nodes[:1], Power.RUNNING)
+    with closing(Links(machines)) as links, suppress(ProviderError, NoAgentError):
+        # Any request starts the agent, where the boot has not.
+        retry(partial(Agent(links[0]).ask, "hold", seconds=HOLD_SECONDS), None, run.sleep)
+        if _has_attempts(run.store.read(), record):
+            # The jobs' loop saves their results, and then the head terminates the cluster.
+            refresh(run, machines.record)
+            return
+    park(machines, why, down=True)
+    events = [f"{record.name}: parked by {machines.record.parked}"]
+    run.store.log(HistoryEntry(at=run.now(), who="controller", command="autodown", events=events))
 
 
 class LogKeeper(Loop):
@@ -41,7 +81,13 @@ class LogKeeper(Loop):
         # With many clusters, none may hold a thread.
         patience = _LONGEST_WAIT if len(watched) <= _MOST_AT_ONCE else 0
         for uid, record in watched.items():
-            if time.monotonic() >= self._due.get(uid, 0) and not record.unfinished:
+            if record.unfinished:
+                continue
+            if _is_stopped_for_copy(record):
+                volumes = frozenset(map(volume_address, volume_names(record.request)))
+                claim = Claim(acts_on=frozenset([record.address]), uses=volumes)
+                self.control.start(f"autodown of {record.name}", partial(_finish_autodown, uid), claim)
+            elif time.monotonic() >= self._due.get(uid, 0):
                 self.control.start(f"logs of {record.name}", partial(self._visit, record, patience))
 
     def _visit(self, record: ClusterRecord, patience: float, run: Run) -> None:
@@ -57,20 +103,10 @@ class LogKeeper(Loop):
 
     def _keep(self, run: Run, record: ClusterRecord, patience: float) -> None:
         link = self._runner.link(record)
-
-        def keep_ended(verb: str, **arguments: object) -> list[int]:
-            jobs = [AgentJob(**row) for row in Agent(link).peek(verb, **arguments)["jobs"]]
-            for job in jobs:
-                # The attempts of the spec's jobs are saved with their artifacts.
-                if not job.active and job.name != "job" and job.token not in self._kept:
-                    save_cluster_log(run, record, link, job)
-                    self._kept.add(job.token)
-            return [job.id for job in jobs if job.active]
-
         with link.checking(run.checkpoint):
-            active = keep_ended("jobs")
+            active = copy_logs(run, record, link, self._kept)
             if active and patience:
-                keep_ended("wait", numbers=active, seconds=patience)
+                Agent(link).peek("wait", numbers=active, seconds=patience)
             else:
                 self._pause(record)
 

@@ -156,13 +156,14 @@ class ControllerPlanner(Planner[ControllerRequest, ControllerRecord, ControllerC
                     yield address, template.request, template.offers or (change.offers if change else [])
 
     def _used_clusters(self) -> Iterator[tuple[Address, ClusterRequest, Sequence[Offer]]]:
-        """Those of the spec that jobs run on, or that have a schedule."""
+        """Those of the spec that jobs run on, that have a schedule, or whose logs autodown would lose."""
         desired = self.world.desired
         hosts = {request.settings.runs_on for request in desired.by_address.values() if isinstance(request, JobRequest)}
         for name, request in desired.clusters.items():
             address = cluster_address(name)
             change, record = self.draft.changes.get(address), self.draft.record(address)
-            if address in hosts or request.schedule:
+            goes = any(choice.autostop and choice.autostop.down for choice in request.resources)
+            if address in hosts or request.schedule or (goes and not request.logs_store):
                 if isinstance(change, ClusterChange):
                     yield address, request, change.offers
                 elif isinstance(record, ClusterRecord):

@@ -14,6 +14,7 @@ from skyplan_schemas.world import World
 
 from .absorb import left_running
 from .jobs import reliance_on_reconcile
+from .logs_at_risk import log_warnings
 from .ports import port_warnings
 from .schedules import schedule_notice, schedule_of, schedule_trouble
 from .support import ignored_keys
@@ -70,6 +71,7 @@ def warnings_for(change: ClusterChange, world: World) -> Iterator[Notice]:
         yield Notice(code="no-drivers", name=change.name, message=f"{message}. --replace gives them a new one")
     for message in _new_grants(request, [offer, *change.candidates], record, world):
         yield Notice(code="grants-access", name=change.name, message=message)
+    yield from log_warnings(change.name, request, [(each, world.traits(each.provider)) for each in change.offers])
     erasing = dict.fromkeys(
         other.provider for other in change.candidates if other.stop_erases and parks_itself(request, other)
     )
