@@ -41,6 +41,7 @@ run)
     volumes=$?
     [ ! -f "$runtime/on-boot/05-buckets" ] || sh "$runtime/on-boot/05-buckets" || exit
     [ "$volumes" = 0 ] || fail "a volume is not mounted, so the stages wait for skyplan apply"
-    [ ! -f "$runtime/on-boot/60-stages" ] || sh "$runtime/on-boot/60-stages"
+    [ ! -f "$runtime/on-boot/60-stages" ] || sh "$runtime/on-boot/60-stages" || exit
+    [ ! -f "$runtime/on-boot/70-controller" ] || sh "$runtime/on-boot/70-controller"
     ;;
 esac
