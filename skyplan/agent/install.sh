@@ -1,7 +1,8 @@
 # shellcheck shell=sh disable=SC2154 # common.sh comes first
 # Puts the agent on a node: install.sh VERSION PYTHON, with its files as a tar on standard input.
-# Earlier versions stay, since the jobs that they started still use them.
+# It says "new" if the node has never had an agent. Earlier versions stay, since the jobs that they started still use them.
 folder=$runtime/agent
+[ -d "$folder" ] || echo new
 private_folder "$folder" || exit
 if [ -d "$folder/$1" ]; then
     cat >/dev/null

@@ -152,10 +152,12 @@ class Agent:
     def __init__(self, link: Link) -> None:
         self.link = link.host
 
-    def install(self) -> None:
+    def install(self) -> bool:
+        """Returns whether the node has never had an agent."""
         version, archive = _bundle()
         install_environment(self.link)
-        self.link.run(agent_script("install.sh"), [version, python_on(self.link)], [archive]).check("install the agent")
+        said = self.link.run(agent_script("install.sh"), [version, python_on(self.link)], [archive])
+        return "new" in said.check("install the agent")
 
     def install_unless_current(self) -> None:
         if "yes" not in self.link.run(agent_script("is_current.sh"), [_bundle()[0]]).check("look for the agent"):
@@ -207,8 +209,11 @@ class Agent:
         """Ask, and start the daemon if it is not there."""
         reply = self.peek(verb, **arguments)
         if not reply["daemon"]:
-            self.link.transport.spawn(["sh", "-c", agent_script("enter.sh"), "skyplan", "daemon"])
+            self.start_daemon()
         return reply
+
+    def start_daemon(self) -> None:
+        self.link.transport.spawn(["sh", "-c", agent_script("enter.sh"), "skyplan", "daemon"])
 
     def jobs(self, verb: str, **arguments: object) -> list[AgentJob]:
         return [AgentJob(**job) for job in self.ask(verb, **arguments)["jobs"]]

@@ -83,6 +83,11 @@ follow_pip() {
     [ -z "$index" ] || export UV_DEFAULT_INDEX="$index"
 }
 
+# Whether a virtual environment was installed to the end, and its interpreter is still there.
+is_whole() {
+    [ -f "$1/complete" ] && "$1/bin/python" -I -c pass 2>/dev/null
+}
+
 case $verb in
 python)
     # python MAJOR MINOR: the platform, then the interpreter if there is one.
@@ -151,10 +156,8 @@ receive-python)
     for build in "$work"/*; do rm -rf "$runtime/python/${build##*/}" && mv "$build" "$runtime/python/" || exit; done
     ;;
 environment)
-    # environment FOLDER: its path, if it is whole and its interpreter is still there.
-    if [ -f "$runtime/envs/$1/complete" ] && "$runtime/envs/$1/bin/python" -I -c pass 2>/dev/null; then
-        printf '%s\n' "$runtime/envs/$1"
-    fi
+    # environment FOLDER: its path, if it can be used.
+    ! is_whole "$runtime/envs/$1" || printf '%s\n' "$runtime/envs/$1"
     ;;
 install)
     # install FOLDER REQUIREMENTS PYTHON UV [uploaded]: the wheels then come on standard input.
@@ -169,9 +172,20 @@ install)
         set --
     fi
     export UV_CACHE_DIR="$work/cache" UV_NATIVE_TLS="${UV_NATIVE_TLS:-true}"
-    rm -rf "$folder" && "$uv" venv -q --no-project --python "$python" "$folder" >&2 &&
-        "$uv" pip install -q --python "$folder/bin/python" --require-hashes --no-deps --only-binary :all: \
-            -r requirements.txt "$@" >&2 && : >"$folder/complete" && printf '%s\n' "$folder"
+    # An install that an earlier apply left behind may still be at work. So each has a folder of its own, and the
+    # first to finish links to it. A virtual environment cannot be renamed.
+    own=$folder.${work##*/}
+    trap 'rm -rf "$work" "$own"' EXIT
+    "$uv" venv -q --no-project --python "$python" "$own" >&2 &&
+        "$uv" pip install -q --python "$own/bin/python" --require-hashes --no-deps --only-binary :all: \
+            -r requirements.txt "$@" >&2 && : >"$own/complete" || exit
+    if ! is_whole "$folder"; then
+        broken=$runtime/envs/$(readlink "$folder")
+        case $broken in "$folder".??????) rm -rf "$broken" ;; esac
+        rm -rf "$folder" && ln -sn "${own##*/}" "$folder" || exit
+        trap 'rm -rf "$work"' EXIT
+    fi
+    printf '%s\n' "$folder"
     ;;
 fetch-wheels)
     # fetch-wheels ARCHIVE REQUIREMENTS [OPTION]...

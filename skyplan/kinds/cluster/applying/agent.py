@@ -11,7 +11,6 @@ from skyplan.setup.link import Link
 from skyplan.setup.steps.agent import (
     AGENT,
     AUTOSTOP,
-    RAY,
     READINESS,
     lifetime_terminates,
     parks_itself,
@@ -90,6 +89,8 @@ def _settings(machines: Machines) -> dict[str, Any]:
 def arm(machines: Machines, head: Agent) -> None:
     """Tell the head when to park, and which nodes to take with it."""
     settings = _settings(machines)
+    if not settings and machines.has_new_agent:
+        return
     try:
         head.ask("configure", settings=settings)
     except NoAgentError:
@@ -130,15 +131,24 @@ def _rehearse(machines: Machines, head: Agent) -> None:
     )
 
 
+def _start_on_head(machines: Machines, agent: Agent) -> None:
+    record = machines.record
+    if machines.has_new_agent and not parks_itself(record.request, record.placement):
+        agent.start_daemon()
+    else:
+        started = any(node.id in machines.started for node in record.live_nodes[:1])
+        agent.ask("hold", seconds=HOLD_SECONDS, started=started)
+
+
 def _install(machines: Machines, link: Link, step: Step) -> str:
     agent = Agent(link)
     if step.digest:
-        agent.install()
+        is_new = agent.install()
         if machines.traits.own_machines:
             agent.start_at_boot()
         if link.rank == 0:
-            started = any(node.id in machines.started for node in machines.record.live_nodes[:1])
-            agent.ask("hold", seconds=HOLD_SECONDS, started=started)
+            machines.has_new_agent = is_new
+            _start_on_head(machines, agent)
         elif gpus_per_node(machines.record):
             # Any request starts the daemon, which samples the worker's GPUs.
             agent.status()
@@ -159,9 +169,9 @@ def _autostop(machines: Machines, link: Link, step: Step) -> str:
     return ""
 
 
-def _after_setup(machines: Machines, link: Link, step: Step) -> str:
+def after_setup(machines: Machines, link: Link, step: Step) -> str:
     """It needs every node, or the job. JobWork carries it out, and sets its marker."""
     return "after setup"
 
 
-RUNNERS: dict[str, StepRunner] = {AGENT: _install, AUTOSTOP: _autostop, RAY: _after_setup, READINESS: _after_setup}
+RUNNERS: dict[str, StepRunner] = {AGENT: _install, AUTOSTOP: _autostop, READINESS: after_setup}

@@ -266,7 +266,7 @@ class JobWork:
         """The record to submit, or nothing if the job turns out to have finished."""
         machines, planned = self.machines, self.change.job
         old, setting = machines.record.job, job_setting(needs)
-        if self.change.action != Action.REPLACE:
+        if self.change.action != Action.REPLACE and not (old is None and machines.has_new_agent):
             self._look_again()
         if old is None or (planned and planned.action != JobAction.RESUBMIT):
             inputs, token = job_inputs(needs), new_id()

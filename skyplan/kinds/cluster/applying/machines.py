@@ -61,6 +61,8 @@ class Machines:
         self.lost: list[NodeRecord] = []
         self.started: set[str] = set()
         """The nodes that this run has started."""
+        self.has_new_agent = False
+        """Whether this run gave the head its first agent, which therefore has no jobs and no settings to ask about."""
         self._saving = threading.Lock()
 
     @property

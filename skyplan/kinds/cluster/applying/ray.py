@@ -1,5 +1,6 @@
 """Joins a cluster's nodes into the Ray cluster that carries jobs, and into the user's."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -8,6 +9,7 @@ from skyplan.concurrency.threads import parallel_map_or_raise
 from skyplan.jobs.agent_client import Agent, NoAgentError
 from skyplan.jobs.submissions import address_of
 from skyplan.setup.environment.variables import gpus_per_node
+from skyplan.setup.link import Link
 from skyplan.setup.runtime import Packages, packages_on
 from skyplan.setup.steps.agent import jobs_need_ray, user_wants_ray
 from skyplan.transport.base import shell_file
@@ -33,9 +35,14 @@ def _leave(machines: Machines, links: Links, name: str) -> None:
     parallel_map_or_raise(leave, machines.record.live_nodes)
 
 
-def _join(machines: Machines, links: Links, name: str) -> None:
-    record, seconds = machines.record, setting("SKYPLAN_RAY_TIMEOUT", 300)
-    if not seconds:
+def _patience() -> float:
+    return setting("SKYPLAN_RAY_TIMEOUT", 300)
+
+
+def start_ray(machines: Machines, links: Mapping[int, Link], name: str) -> None:
+    """Installs it, and has each node's agent keep it up. Doing so again disturbs no Ray that is running."""
+    record = machines.record
+    if not _patience():
         raise SkyplanError("it needs Ray, which SKYPLAN_RAY_TIMEOUT=0 forbids", "Set `ray: false`, or unset it.")
 
     def prepare(node: NodeRecord) -> dict[str, Any]:
@@ -48,16 +55,19 @@ def _join(machines: Machines, links: Links, name: str) -> None:
         packages = ray_packages("ray-in-container" if record.resources.container else "ray")
         return settings | {"environment": None if own else packages_on(link, packages), "envs": envs_of(machines)}
 
-    machines.say("starting Ray for jobs" if name == JOBS else "starting Ray")
     prepared = parallel_map_or_raise(prepare, record.live_nodes)
-    head = Agent(links[0])
-    way_in = head.ask("ray", name=name, settings=prepared[0])["ray"]
+    way_in = Agent(links[0]).ask("ray", name=name, settings=prepared[0])["ray"]
     workers = list(zip(record.live_nodes, prepared, strict=True))[1:]
     parallel_map_or_raise(
         lambda pair: Agent(links[pair[0].rank]).ask("ray", name=name, settings=pair[1] | way_in), workers
     )
-    ids = [node.id for node in record.live_nodes]
-    if problem := head.ask("ray_ready", name=name, nodes=ids, seconds=seconds)["problem"]:
+
+
+def _join(machines: Machines, links: Links, name: str) -> None:
+    machines.say("starting Ray for jobs" if name == JOBS else "starting Ray")
+    start_ray(machines, links, name)
+    ids, seconds = [node.id for node in machines.record.live_nodes], _patience()
+    if problem := Agent(links[0]).ask("ray_ready", name=name, nodes=ids, seconds=seconds)["problem"]:
         said = "".join(f"\n  | {line}" for line in problem.splitlines())
         raise SkyplanError(
             f"not every node joined Ray within {seconds:g}s. The head said:{said}",

@@ -1,6 +1,7 @@
 """Connects to the nodes that the plan has steps for, and records what each has finished."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from functools import partial
 
 from skyplan.engine.events import EventKind
@@ -8,6 +9,7 @@ from skyplan.kinds.cluster.planning.references import addresses_in
 from skyplan.kinds.volume import disks
 from skyplan.setup.runner import Setup
 from skyplan.setup.steps import steps_for
+from skyplan.setup.steps.agent import RAY, READINESS
 from skyplan.setup.steps.containers import STEP as CONTAINER
 from skyplan.setup.steps.fallback import STEP as FALLBACK
 from skyplan.setup.steps.fallback import step as fallback_step
@@ -17,6 +19,7 @@ from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.world import Content
 
 from . import agent, buckets, fallback, keys
+from .early_ray import EarlyRay
 from .links import Links
 from .listings import update_listings
 from .machines import Machines
@@ -66,6 +69,7 @@ def set_up(machines: Machines, change: ClusterChange, links: Links) -> None:
         if name == CONTAINER and rank in undone:
             undone[rank][name] = ""
     _save_markers(machines, undone)
+    ray = EarlyRay(machines)
     setup = Setup(
         machines.record,
         needs,
@@ -75,11 +79,17 @@ def set_up(machines: Machines, change: ClusterChange, links: Links) -> None:
         run.local_inputs,
         lambda kind, rank, step, text: run.say(EventKind(kind), record.name, text, rank, step.removeprefix(OWN)),
         run.checkpoint,
-        {name: partial(runner, machines) for name, runner in RUNNERS.items()},
+        {name: partial(runner, machines) for name, runner in RUNNERS.items()} | {RAY: ray.begin},
         agent.provider_type_of(machines),
         {node.rank for node in machines.record.live_nodes if node.id in machines.started},
     )
     try:
-        setup.run()
+        with closing(ray):
+            setup.run()
+            ray.wait()
     finally:
+        # These two are finished after setup. Should a stage have failed, the next plan must still list them.
+        for name, rank in planned:
+            if name in (RAY, READINESS) and rank in setup.markers:
+                setup.markers[rank][name] = ""
         _save_markers(machines, setup.markers)
