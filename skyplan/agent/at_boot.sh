@@ -1,18 +1,16 @@
 # shellcheck shell=sh disable=SC2154 # common.sh comes first
 # On a machine that skyplan made, has systemd start the agent after a reboot. Says "yes" if it will.
 is_own_machine || exit 0
-user=$(id -un)
-
-as_root tee /etc/systemd/system/skyplan-agent.service >/dev/null <<UNIT && as_root systemctl enable -q skyplan-agent.service && echo yes
-[Unit]
+unit=/etc/systemd/system/skyplan-agent.service
+text="[Unit]
 Description=skyplan agent
 Wants=network-online.target
 After=network-online.target remote-fs.target systemd-user-sessions.service
 
 [Service]
-User=$user
-Environment="PATH=$PATH" "SKYPLAN_RUNTIME_DIR=${SKYPLAN_RUNTIME_DIR:-}"
-ExecStart="$runtime/agent/run" boot
+User=$(id -un)
+Environment=\"PATH=$PATH\" \"SKYPLAN_RUNTIME_DIR=${SKYPLAN_RUNTIME_DIR:-}\"
+ExecStart=\"$runtime/agent/run\" boot
 Restart=always
 RestartSec=5
 KillMode=process
@@ -21,8 +19,13 @@ LimitMEMLOCK=infinity
 TasksMax=infinity
 
 [Install]
-WantedBy=multi-user.target
-UNIT
+WantedBy=multi-user.target"
+
+# systemd reads a new unit when it is first started, so the slow reload is only for one that has changed.
+reload=--no-reload
+[ ! -f "$unit" ] || [ "$(cat "$unit")" = "$text" ] || reload=
 # In this boot the client starts the agent. The unit comes later and stands by, in case all of the agent is killed.
-as_root systemd-run -q --on-active=120 systemctl start skyplan-agent.service >/dev/null 2>&1
+# shellcheck disable=SC2016 # for root's shell
+printf '%s\n' "$text" | as_root sh -c 'cat >"$1" && systemctl enable -q $2 "${1##*/}" && echo yes
+    systemd-run -q --on-active=120 systemctl start "${1##*/}" >/dev/null 2>&1' skyplan "$unit" "$reload"
 true

@@ -35,4 +35,7 @@ def _restore_locale() -> None:
 def main() -> None:
     _restore_locale()
     module, function = _PROGRAMS[sys.argv[1]]
+    if sys.argv[1:] == ["daemon"]:
+        # With no keeper named, this process becomes the keeper, for which it needs few of the daemon's modules.
+        module, function = "keeper", "become_keeper"
     getattr(import_module(f"{__package__}.{module}"), function)(*sys.argv[2:])

@@ -46,10 +46,16 @@ def wait_until(
     return answer
 
 
-def retry(call: Callable[[], T], within: float | None = None, sleep: Callable[[float], object] = time.sleep) -> T:
+def retry(
+    call: Callable[[], T],
+    within: float | None = None,
+    sleep: Callable[[float], object] = time.sleep,
+    *,
+    longest: float = 8,
+) -> T:
     """Repeat a call that is safe to repeat, until it works or one deadline has passed."""
     deadline = time.monotonic() + (setting("SKYPLAN_RETRY_TIMEOUT", 180) if within is None else within)
-    backoff = pauses()
+    backoff = pauses(longest=longest)
     while True:
         try:
             return call()

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
-from skyplan.concurrency.retry import retry, setting
+from skyplan.concurrency.retry import pauses, retry, setting
 from skyplan.transport.base import Result, Sink, Transport, shell_file
 from skyplan.transport.container import host_of
 from skyplan.transport.watchdog import Watchdog, command_patience
 from skyplan_schemas.errors import SkyplanError
-from skyplan_schemas.provider_errors import UnreachableError
+from skyplan_schemas.provider_errors import LoginRefusedError, UnreachableError
 
 
 def script_text(name: str) -> str:
@@ -57,8 +57,21 @@ class Link:
             if self._transport is None:
                 within = setting("SKYPLAN_SSH_TIMEOUT", self.boot_wait) if self.boot_wait else 0
                 self.boot_wait = 0
-                self._transport = retry(self.connect, within, self.pause)
+                self._transport = self._connect_within(within)
             return self._transport
+
+    def _connect_within(self, seconds: float) -> Transport:
+        """A booting machine is tried often. Refused logins are not, since a server may ban whoever makes many."""
+        after_refusals = pauses(1)
+
+        def connect() -> Transport:
+            try:
+                return self.connect()
+            except LoginRefusedError as error:
+                error.retry_after = next(after_refusals)
+                raise
+
+        return retry(connect, seconds, self.pause, longest=1.5)
 
     def pause(self, seconds: float) -> None:
         self.sleep(seconds)
