@@ -31,7 +31,7 @@ def _serving(argv, port):
             server.terminate()
 
 
-def _sshd(folder, homes):
+def _sshd(folder, homes, variables="", prefix=()):
     """One server, which gives each address a home and claims of its own."""
     for name in ("key", "host_key"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)
@@ -40,12 +40,12 @@ def _sshd(folder, homes):
         f"ListenAddress 0.0.0.0:{SSHD_PORT}\nHostKey {folder}/host_key\nAuthorizedKeysFile {folder}/key.pub\n"
         "StrictModes no\nPidFile none\nMaxStartups 1000\nSubsystem sftp internal-sftp\n"
         + "".join(
-            f"Match LocalAddress {address}\n  SetEnv HOME={home} SKYPLAN_CLAIMS_DIR={home}\n"
+            f"Match LocalAddress {address}\n  SetEnv HOME={home} SKYPLAN_CLAIMS_DIR={home} {variables}\n"
             f"  AuthorizedKeysFile {folder}/key.pub {home}/.ssh/authorized_keys\n"
             for address, home in homes.items()
         )
     )
-    return _serving(["/usr/sbin/sshd", "-D", "-e", "-f", folder / "sshd_config"], SSHD_PORT)
+    return _serving([*prefix, "/usr/sbin/sshd", "-D", "-e", "-f", folder / "sshd_config"], SSHD_PORT)
 
 
 def _write_work(folder, homes, port):

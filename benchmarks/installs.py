@@ -7,6 +7,7 @@ import sys
 
 # skyplan as it would be with no provider but AWS, and no other cloud's SDK.
 ONLY_AWS = "only-aws"
+RAY_WHEELS = "ray-wheels"
 
 
 def ensure(peer, peers):
@@ -17,6 +18,9 @@ def ensure(peer, peers):
     if peer == "tofu":
         packages = ["opentofu", "terraform-provider-aws"]
         subprocess.run(["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", *packages], check=True)
+    elif peer == RAY_WHEELS:
+        locked = ["--no-deps", "-r", "skyplan/kinds/cluster/applying/ray.lock"]
+        subprocess.run([sys.executable, "-m", "pip", "download", "-q", "-d", folder, *locked], check=True)
     else:
         wanted = ["-c", "constraints.txt", "-e", ".[aws]"] if peer == ONLY_AWS else [peer]
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
