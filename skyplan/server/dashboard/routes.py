@@ -1,0 +1,5 @@
+"""All the dashboard's routes."""
+
+from . import assets
+
+ROUTERS = [module.router for module in (assets,)]

@@ -1,0 +1,51 @@
+"""How pages put values into words."""
+
+import re
+import time
+from datetime import UTC, datetime
+
+from markupsafe import Markup
+
+from skyplan.render.top import short_time
+from skyplan.render.words import printable
+
+_LOOKS = {
+    ("good", "check"): "succeeded ready applied approved active present",
+    ("busy", "play"): "running applying updating busy",
+    ("busy", "clock"): "pending provisioning starting queued stopping terminating draining",
+    ("quiet", "clock"): "waiting",
+    ("quiet", "pause"): "stopped parked",
+    ("warn", "pause"): "idle",
+    ("warn", "clock"): "needs_approval",
+    ("warn", "alert"): "degraded unknown not_ready stale",
+    ("bad", "alert"): "destructive",
+    ("bad", "cross"): "failed lost rejected revoked disabled",
+}
+_LOOK_BY_STATUS = {status: look for look, statuses in _LOOKS.items() for status in statuses.split()}
+
+
+def look_of(status: str) -> tuple[str, str]:
+    """Its colour's class and its icon."""
+    return _LOOK_BY_STATUS.get(status, ("quiet", "dash"))
+
+
+def moment(at: float) -> str:
+    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%SZ}"
+
+
+def ago(at: float) -> str:
+    seconds = time.time() - at
+    if abs(seconds) < 5:
+        return "just now"
+    return f"{short_time(seconds)} ago" if seconds > 0 else f"in {short_time(-seconds)}"
+
+
+def sentence(text: str) -> str:
+    """Errors are written to follow "Error: "."""
+    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
+
+
+def prose(text: str) -> Markup:
+    """Messages put commands in backticks."""
+    parts = re.split(r"`([^`\n]+)`", printable(text))
+    return Markup().join(Markup("<code>{}</code>").format(part) if at % 2 else part for at, part in enumerate(parts))
