@@ -39,6 +39,7 @@ class Broker:
     has_settled: bool = False
     handover_version: int = 0
     """The last one that the runner read."""
+    _first_version: int | None = None
     _connection: Connection = field(init=False)
 
     @property
@@ -80,6 +81,8 @@ class Broker:
             if session.scalar(select(Project.state_version).where(Project.id == self.project.id)) == unless:
                 return unless, b""
             found = states.read_state(session, self.project.id)
+        if self._first_version is None:
+            self._first_version = found[1] if found else 0
         return (found[1], found[0]) if found else (None, b"")
 
     def _on_put_state(self, data: bytes, over: int | None) -> Answer:
@@ -148,9 +151,8 @@ class Broker:
 
     def _proposal(self, data: bytes, command: str, commitment: dict[str, Any]) -> plans.Proposal:
         assert self.user_id, "a controller makes no plans"
-        return plans.Proposal(
-            self.project.id, self.user_id, self.request, command, data.decode(), Commitment(**commitment)
-        )
+        figures, version = Commitment(**commitment), self._first_version or 0
+        return plans.Proposal(self.project.id, self.user_id, self.request, command, data.decode(), figures, version)
 
     def _on_keep_plan(self, data: bytes, command: str, commitment: dict[str, Any]) -> Answer:
         proposal = self._proposal(data, command, commitment)

@@ -1,4 +1,4 @@
-"""Stored plans: who has to approve one, and whether it fits the workspace's budget."""
+"""Stored plans, and who has to approve one."""
 
 import hashlib
 import json
@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from http import HTTPStatus
 
-from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from skyplan_schemas.errors import SkyplanError
@@ -17,13 +16,12 @@ from skyplan_schemas.remote import Decision, PlanInfo, PlanStatus, Request, Role
 
 from . import audit, runs
 from .access import Principal, principal_of
+from .budget import check_budget
 from .config import Limits
 from .errors import RefusedError, not_found
 from .remainder import excess
 from .tables import Plan, Project, Run, Workspace
 from .vault import Vault
-
-_UNCHANGED = "Nothing was changed."
 
 
 def contents_of(text: str) -> Contents:
@@ -40,6 +38,8 @@ class Proposal:
     command: str
     text: str
     commitment: Commitment
+    state_version: int
+    """The plan was made from this version of the state, or a later one."""
 
     @cached_property
     def contents(self) -> Contents:
@@ -100,7 +100,9 @@ def _why_it_needs_approval(session: Session, plan: Plan) -> str:
         return f"its price is unknown, and so may be above ${most:,.2f}/h"
     if most is not None and plan.spends_more and plan.at_most is not None and plan.at_most > most:
         return f"the project may cost ${plan.at_most:,.2f}/h, which is above ${most:,.2f}/h"
-    return "this workspace asks that of every plan" if rule.always else ""
+    # An idle machine should not bill on while somebody is found to approve its stop.
+    only_parks = plan.command == "stop" and not plan.is_destructive
+    return "this workspace asks that of every plan" if rule.always and not only_parks else ""
 
 
 def _waits_for_approval(session: Session, plan: Plan) -> bool:
@@ -115,38 +117,9 @@ def _record(session: Session, user: str, action: str, plan: Plan) -> None:
     audit.record(session, user, plan.project.workspace, action, plan.project.name, f"plan {plan.id}")
 
 
-def _check_budget(session: Session, project: Project, commitment: Commitment) -> None:
-    budget = session.get_one(Workspace, project.workspace).settings.budget
-    if budget is None or not commitment.spends_more:
-        return
-    others = select(Project).where(Project.workspace == project.workspace, Project.id != project.id)
-    costs = {other.name: other.committed for other in session.scalars(others)} | {project.name: commitment.after}
-    if unknown := [name for name, cost in costs.items() if cost is None]:
-        message = (
-            f"the price of {', '.join(unknown[:10])} is unknown, so the budget of ${budget:,.2f}/h cannot be checked"
-        )
-        raise SkyplanError(message, _UNCHANGED)
-    held = select(func.sum(Plan.reserved)).join(Project).where(Project.workspace == project.workspace)
-    # Another plan of this project may have ended since this one read the state.
-    unseen = max(0, (project.committed or 0) - (commitment.before or 0)) if _has_overlapped(session, project) else 0
-    reserved = session.scalar(held.where(Plan.status == PlanStatus.APPLYING)) or 0
-    if (total := round(sum(filter(None, costs.values())) + reserved + unseen, 6)) > budget:
-        raise SkyplanError(
-            f'the workspace "{project.workspace}" could then cost ${total:,.2f}/h, and its budget is ${budget:,.2f}/h',
-            f"{_UNCHANGED} Stop or destroy something, or ask an admin to raise the budget.",
-        )
-
-
-def _has_overlapped(session: Session, project: Project) -> bool:
-    """Whether one of its runs has ended while another, which is still at work, had begun."""
-    own = Run.project_id == project.id, Run.plan_id.is_not(None)
-    began = session.scalar(select(func.min(Run.created_at)).where(*own, Run.ended_at.is_(None)))
-    return session.scalar(select(Run.id).where(*own, Run.ended_at > began).limit(1)) is not None
-
-
 def admit(session: Session, vault: Vault, run: Run, proposal: Proposal) -> bool:
     """Whether the run may carry out its plan now. If not, the plan is left for a person."""
-    contents = proposal.contents
+    contents, commitment = proposal.contents, proposal.commitment
     is_empty = not (contents.changes or contents.basis.expired_results)
     if run.plan_id is None and is_empty:
         _note_source(session, vault, proposal)
@@ -164,12 +137,13 @@ def admit(session: Session, vault: Vault, run: Run, proposal: Proposal) -> bool:
     if plan.status == PlanStatus.APPLYING:
         return True
     principal_of(session, plan.author).require(plan.project.workspace, Role.USER)
-    # The rule may have changed since the plan was submitted.
+    # The rule, and the rest of the project, may have changed since the plan was made.
+    plan.at_most, plan.spends_more = commitment.after, commitment.spends_more
     if not is_empty and _waits_for_approval(session, plan):
         return False
-    _check_budget(session, plan.project, proposal.commitment)
+    check_budget(session, plan.project, commitment, proposal.state_version)
     plan.status, plan.run_id, plan.admitted_at = PlanStatus.APPLYING, run.id, time.time()
-    plan.reserved = proposal.commitment.increase
+    plan.reserved = commitment.increase
     _note_source(session, vault, proposal)
     _record(session, plan.author.name, "apply plan", plan)
     return True

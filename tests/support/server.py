@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 import re
 import signal
 import tarfile
@@ -14,6 +15,7 @@ from websockets.sync.client import connect
 
 from skyplan.server.config import Config
 from skyplan.server.core import Server
+from skyplan.server.tables import Secret, SecretKind
 from skyplan.server.tables import Workspace as WorkspaceRow
 from skyplan.server.workspaces import create_workspace
 from skyplan_schemas.remote import PROTOCOL, PROTOCOL_HEADER, Channel
@@ -30,7 +32,7 @@ def wait_for(what, seconds=120):
 
 
 class TeamServer:
-    """It takes this process's variables as they are when it starts."""
+    """It takes this process's variables as they are when it starts, SKYPLAN_DATABASE_URL among them."""
 
     def __init__(self, folder, *flags):
         self._terminal = Workspace(folder)
@@ -61,15 +63,28 @@ class TeamServer:
         ran = self._terminal.run("server", "token", "--data", self.data, "--user", user, "--role", role, *where)
         return ran.out.strip()
 
-    def stored(self, database_url=None):
+    def stored(self):
         """The server's database and vault, for a look behind the API."""
-        return Server(Config(self.data, database_url=database_url))
+        return Server(
+            Config(
+                self.data, database_url=os.environ.get("SKYPLAN_DATABASE_URL"), key=os.environ.get("SKYPLAN_SERVER_KEY")
+            )
+        )
 
     def client(self, user, role, workspace="default"):
         return Client(self.url, self.token(user, role, workspace), workspace)
 
-    def set_workspace(self, name, database_url=None, **settings):
-        stored, settings = self.stored(database_url), WorkspaceSettings(**settings)
+    def set_variables(self, workspace, variables):
+        """For its providers."""
+        stored = self.stored()
+        with stored.database.write() as session:
+            for name, value in variables.items():
+                sealed = stored.vault.seal(value.encode())
+                session.merge(Secret(workspace=workspace, kind=SecretKind.VARIABLE, name=name, sealed=sealed))
+        stored.database.engine.dispose()
+
+    def set_workspace(self, name, **settings):
+        stored, settings = self.stored(), WorkspaceSettings(**settings)
         with stored.database.write() as session:
             row = session.get(WorkspaceRow, name) or create_workspace(session, stored.vault, name, settings)
             row.document, row.revision = settings.model_dump(mode="json"), row.revision + 1
