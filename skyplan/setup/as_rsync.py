@@ -13,9 +13,9 @@ from pathlib import Path
 from skyplan_schemas.mounts import is_local_source
 from skyplan_schemas.request import ClusterRequest
 
-from .files.hashes import CREDENTIAL, Hashes
-from .files.node_paths import WORKDIR, from_local, is_reserved, parent, parents
-from .files.tree import FOLDER, Entry, Tree, entry_of, files_of
+from .files.hashes import CREDENTIAL
+from .files.node_paths import WORKDIR, folders_above, from_local, is_reserved, parents
+from .files.tree import FOLDER, Entry, Tree, entries_of, files_of
 
 # A remote's URL may hold a token, and CI systems put theirs in a header.
 _LOGIN = re.compile(rb"https?://[^/\s]*@|extraheader|password", re.IGNORECASE)
@@ -30,22 +30,18 @@ def _is_sent_from_git(source: Path) -> bool:
 
 def _uncounted(folder: Path, *, is_workdir: bool) -> Iterator[tuple[str, Entry]]:
     """Every folder within it and the files of `.git`, by paths that begin with a slash."""
-    hashes = Hashes(f"{folder}/.git")
+    of_git = {}
     for path, facts in files_of(folder, is_workdir=is_workdir, never={".skyplan"}).items():
-        source = folder / path
         if stat.S_ISDIR(facts.st_mode):
-            yield f"/{from_local(path)}", Entry(str(source), FOLDER)
+            yield f"/{from_local(path)}", Entry(f"{folder}/{path}", FOLDER)
         elif ".git" in path.split("/"):
             # Git may be packing its objects just now.
             with suppress(FileNotFoundError):
-                entry = entry_of(str(source), facts, hashes) if _is_sent_from_git(source) else None
-                if entry and not entry.digest.endswith(CREDENTIAL):
-                    yield f"/{from_local(path)}", entry
-    hashes.save()
-
-
-def _with_parents(paths: Mapping[str, Entry]) -> set[str]:
-    return {above for folder in set(map(parent, paths)) for above in (folder, *parents(folder))}
+                if _is_sent_from_git(folder / path):
+                    of_git[path] = facts
+    for path, entry in entries_of(str(folder), of_git, fleeting=True).items():
+        if not entry.digest.startswith(CREDENTIAL):
+            yield path, entry
 
 
 def entries_to_send(tree: Tree, request: ClusterRequest) -> Mapping[str, Entry]:
@@ -67,5 +63,5 @@ def entries_to_send(tree: Tree, request: ClusterRequest) -> Mapping[str, Entry]:
 
     added = {path: entry for path, entry in added.items() if is_free(path)}
     # A folder that holds something arrives with what it holds.
-    filled = _with_parents(added | tree.entries)
+    filled = folders_above(added | tree.entries)
     return {path: entry for path, entry in added.items() if path not in filled} | tree.entries

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import os
 import secrets
+import struct
 import tarfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -13,43 +14,60 @@ from skyplan.setup.link import Link
 from skyplan.transport.pipes import CHUNK
 from skyplan_schemas.errors import SkyplanError
 
-from .node_paths import WORKDIR, shown
+from .node_paths import WORKDIR, shown, to_bytes
 from .tree import FOLDER, Entry, Tree
 
 _MOST_KEPT_CHUNKS = 256
+_FIELDS = struct.Struct("100s8s16s12s12s8s101s8s247x")
+_NOBODY, _NO_CHECKSUM = b"0000000\0" * 2, b" " * 8
+# What a header's twelve octal digits can hold.
+_LARGEST_NUMBER = 8**11 - 1
 
 
-def _header(header: tarfile.TarInfo) -> bytes:
-    return header.tobuf(tarfile.GNU_FORMAT, encoding="utf-8", errors="surrogateescape")
+def _header(name: str, kind: bytes, mode: int = 0o644, mtime: int = 0, size: int = 0, target: str = "") -> bytes:
+    encoded = to_bytes(name)
+    if kind != tarfile.REGTYPE or len(encoded) > tarfile.LENGTH_NAME or max(mtime, size) > _LARGEST_NUMBER:
+        header = tarfile.TarInfo(name)
+        header.type, header.mode, header.mtime, header.size, header.linkname = kind, mode, mtime, size, target
+        return header.tobuf(tarfile.GNU_FORMAT, encoding="utf-8", errors="surrogateescape")
+    # tarfile takes longer over a header than it takes to read and hash a small file.
+    numbers = b"%07o" % mode, _NOBODY, b"%011o" % size, b"%011o" % mtime
+    block = _FIELDS.pack(encoded, *numbers, _NO_CHECKSUM, kind, tarfile.GNU_MAGIC)
+    return b"%b%06o\0%b" % (block[:148], sum(block.replace(b"\0", b"")), block[155:])
 
 
-def _member(name: str, entry: Entry) -> Iterator[bytes]:
+def _file(name: str, entry: Entry) -> Iterator[bytes]:
     kind, _, content = entry.digest.partition(":")
-    header = tarfile.TarInfo(name)
-    facts = os.lstat(entry.source) if kind == "link" else os.stat(entry.source)
-    header.mtime, header.mode = max(0, int(facts.st_mtime)), facts.st_mode & 0o777
-    if kind == "link":
-        header.type, header.linkname = tarfile.SYMTYPE, content
-    elif kind == FOLDER:
-        # A later sync must be able to write in it.
-        header.type, header.mode = tarfile.DIRTYPE, header.mode | 0o700
-    else:
-        header.size = facts.st_size
-        if kind == "program" and not header.mode & 0o111:
+    descriptor = os.open(entry.source, os.O_RDONLY)
+    try:
+        facts = os.fstat(descriptor)
+        mode = facts.st_mode & 0o777
+        if kind == "program" and not mode & 0o111:
             # It comes from a bundle, which stores content alone.
-            header.mode |= 0o755
-    yield _header(header)
-    if not header.isfile():
-        return
-    digest, left = hashlib.sha256(), header.size
-    with open(entry.source, "rb") as file:
-        while left and (chunk := file.read(min(left, CHUNK))):
+            mode |= 0o755
+        yield _header(name, tarfile.REGTYPE, mode, max(0, int(facts.st_mtime)), facts.st_size)
+        digest, left = hashlib.sha256(), facts.st_size
+        while left and (chunk := os.read(descriptor, min(left, CHUNK))):
             digest.update(chunk)
             left -= len(chunk)
             yield chunk
+    finally:
+        os.close(descriptor)
     if digest.hexdigest()[:32] != content:
         raise SkyplanError(f"{shown(entry.source)} changed after the plan was made", "Plan and apply again.")
-    yield bytes(-header.size % tarfile.BLOCKSIZE)
+    yield bytes(-facts.st_size % tarfile.BLOCKSIZE)
+
+
+def _member(name: str, entry: Entry) -> Iterable[bytes]:
+    kind, _, target = entry.digest.partition(":")
+    if kind not in ("link", FOLDER):
+        return _file(name, entry)
+    facts = os.lstat(entry.source) if kind == "link" else os.stat(entry.source)
+    mtime, mode = max(0, int(facts.st_mtime)), facts.st_mode & 0o777
+    if kind == "link":
+        return [_header(name, tarfile.SYMTYPE, mode, mtime, target=target)]
+    # A later sync must be able to write in it.
+    return [_header(name, tarfile.DIRTYPE, mode | 0o700, mtime)]
 
 
 def archive(members: Mapping[str, Entry], witness: str | None = None) -> Iterator[bytes]:
@@ -67,7 +85,7 @@ def archive(members: Mapping[str, Entry], witness: str | None = None) -> Iterato
             raise SkyplanError(
                 f"cannot read {shown(entry.source)}: {error.strerror}", "Plan and apply again."
             ) from None
-    last = _header(tarfile.TarInfo(witness)) if witness else b""
+    last = _header(witness, tarfile.REGTYPE) if witness else b""
     yield bytes(gathered) + last + bytes(tarfile.RECORDSIZE)
 
 

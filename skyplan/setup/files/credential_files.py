@@ -13,7 +13,7 @@ from skyplan_state.home import user_folder
 
 from .ignore import Rules
 
-_PATTERNS = """
+CREDENTIAL_NAMES = """
     .env .env.* .env-* .env_* .env~ *.env .envrc .envrc.*
     .netrc _netrc .pgpass .my.cnf .pypirc .git-credentials .vault-token .s3cfg .boto .vast_api_key .terraformrc
     id_rsa id_dsa id_ecdsa id_ecdsa_sk id_ed25519 id_ed25519_sk *.p12 *.pfx *.ppk *.tfstate *.tfstate.backup
@@ -25,7 +25,7 @@ _PATTERNS = """
     **/.gnupg/private-keys-v1.d/* **/.cargo/credentials* **/.lambda_cloud/lambda_keys **/.runpod/config.toml
     **/.config/vastai/vast_api_key **/.config/doctl/config.yaml **/.cloudflare/r2.credentials
 """
-_BY_NAME = Rules(_PATTERNS.encode().split())
+_BY_NAME = Rules(CREDENTIAL_NAMES.encode().split())
 _NOT_THE_REAL_ONE = re.compile(r"(^|[._-])(example|sample|template|tmpl|tpl|dist|defaults|schema)s?([._-]|$)")
 # Whoever mounts one of these folders does so for the credentials in it.
 _CREDENTIAL_FOLDERS = ("/.aws", "/.azure", "/.config/gcloud", "/.docker", "/.kube", "/.oci", "/.kaggle")

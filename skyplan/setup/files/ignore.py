@@ -38,9 +38,10 @@ def _brackets(inside: bytes) -> bytes:
 
 
 def _expression(pattern: bytes) -> bytes:
+    """It is tried on "NAME/PATH", so that a pattern for a name alone need not search the path for its last part."""
     anchored = b"/" in pattern
     tokens = _TOKEN.findall(pattern.removeprefix(b"/"))
-    parts = [] if anchored else [rb"(?:.*/)?"]
+    parts = [rb"[^/]*+/"] if anchored else []
     swallow_slash = False
     for before, token, after in zip([b"/", *tokens], tokens, [*tokens[1:], b""], strict=False):
         if swallow_slash:
@@ -56,7 +57,7 @@ def _expression(pattern: bytes) -> bytes:
             parts.append(_brackets(token[1:-1]))
         else:
             parts.append(rb"[^/]" if token == b"?" else re.escape(token[-1:]))
-    return b"".join(parts)
+    return b"".join(parts) + (b"" if anchored else b"/.*")
 
 
 class Rules:
@@ -71,12 +72,13 @@ class Rules:
             if pattern and not pattern.startswith(b"#"):
                 bare = pattern.removeprefix(b"!")
                 rules.append((_expression(bare.removesuffix(b"/")), bare.endswith(b"/"), bare == pattern))
-        # The last pattern that matches decides, and one expression is much quicker than many.
+        # The last pattern that matches decides, and one expression is much quicker than many. The empty group after
+        # each says which it was.
         rules.reverse()
         self._ignores = [ignores for _, _, ignores in rules]
         self._matchers = [
             re.compile(
-                b"|".join(b"(%b)" % (text if is_folder or not only else _NOTHING) for text, only, _ in rules)
+                b"|".join(b"%b()" % (text if is_folder or not only else _NOTHING) for text, only, _ in rules)
                 or _NOTHING,
                 re.DOTALL,
             )
@@ -88,7 +90,8 @@ class Rules:
         return cls(path.read_bytes().removeprefix(b"\xef\xbb\xbf").split(b"\n"), base, prefix)
 
     def verdict(self, path: str, *, is_folder: bool) -> bool | None:
-        match = self._matchers[is_folder].fullmatch(os.fsencode(self._prefix + path[self._base :]))
+        path = self._prefix + path[self._base :]
+        match = self._matchers[is_folder].fullmatch(os.fsencode(f"{path.rpartition('/')[2]}/{path}"))
         return self._ignores[match.lastindex - 1] if match and match.lastindex else None
 
     def covers(self, path: str) -> bool:

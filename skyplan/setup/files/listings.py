@@ -11,14 +11,10 @@ from skyplan_schemas.plan import FileChanges
 from skyplan_state.blobs import Blobs
 
 from .node_paths import WORKDIR, shown
-from .tree import FOLDER, Entry, Tree
+from .tree import Entry, Tree
 
 _PREFIX = "listings/"
 _MOST_PATHS = 20
-
-
-def _listing(tree: Tree) -> dict[str, str]:
-    return {path: entry.digest for path, entry in tree.entries.items() if entry.digest != FOLDER}
 
 
 def _size(entry: Entry) -> int:
@@ -42,7 +38,7 @@ class Listings:
 
     def _find(self, digest: str) -> Mapping[str, str] | None:
         if digest in self.trees:
-            return _listing(self.trees[digest])
+            return self.trees[digest].listing
         with suppress(SkyplanError, OSError, ValueError):
             if self._blobs:
                 found: dict[str, str] = json.loads(self._blobs().path(_PREFIX + digest).read_bytes())
@@ -50,9 +46,10 @@ class Listings:
         return None
 
     def _compare(self, tree: Tree, digest: str | None) -> FileChanges:
-        before, now = self._find(digest) if digest else {}, _listing(tree)
-        sent = [path for path in now if (before or {}).get(path) != now[path]]
-        deleted = [path for path in before or () if path not in now]
+        before, now = self._find(digest) if digest else {}, tree.listing
+        known = before or {}
+        sent = [path for path, content in now.items() if known.get(path) != content]
+        deleted = [path for path in known if path not in now]
         return FileChanges(
             sent=len(sent),
             sent_bytes=sum(_size(tree.entries[path]) for path in sent),
@@ -71,7 +68,7 @@ class Listings:
 def keep_listing(blobs: Blobs, digest: str, tree: Tree) -> None:
     with suppress(SkyplanError):
         if not blobs.has(_PREFIX + digest):
-            blobs.put(_PREFIX + digest, io.BytesIO(json.dumps(_listing(tree)).encode()))
+            blobs.put(_PREFIX + digest, io.BytesIO(json.dumps(tree.listing).encode()))
 
 
 def drop_listing(blobs: Blobs, digest: str) -> None:

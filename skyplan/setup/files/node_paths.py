@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 WORKDIR = "~/sky_workdir"
 _USUAL_HOMES = re.compile(r"/+(?:root|(?:home|Users)/[^/]+)(?=/|$)")
@@ -34,6 +34,11 @@ def parents(path: str) -> list[str]:
         path = parent(path)
         found.append(path)
     return found
+
+
+def folders_above(paths: Iterable[str]) -> set[str]:
+    """Every parent of any of the paths."""
+    return {above for folder in set(map(parent, paths)) for above in (folder, *parents(folder))}
 
 
 def is_within(path: str, folder: str) -> bool:

@@ -15,14 +15,15 @@ from skyplan.transport.base import Result
 from skyplan_schemas.errors import SkyplanError
 
 from .archives import SharedArchives, archive
-from .node_paths import for_shell, is_within, listed, parent, parents, shown, to_local
+from .node_paths import folders_above, for_shell, is_within, listed, parent, parents, shown, to_local
 from .sync_changes import Changes, Difference, decide
 from .sync_journal import STAGING, Journal
-from .sync_survey import Survey, calls
+from .sync_survey import ABSENT, Survey, calls
+from .sync_sweep import batches_to_sweep, sweep_calls
 from .tree import FOLDER, Entry
 
 _LOOK_AGAIN, _NO_SUDO = 75, 77
-_RETRIES, _MOST_NAMED = 3, 50
+_RETRIES, _MOST_NAMED, _MANY_PATHS = 3, 50, 1000
 
 
 class _LookAgainError(SkyplanError):
@@ -74,7 +75,12 @@ def _members(changes: Changes, wanted: Mapping[str, Entry], staged: Mapping[str,
                 folders = _local_folders(path, wanted).items()
                 inside |= {folder: entry for folder, entry in folders if is_within(folder, arrival)}
         entries |= {staged[arrival] + path.removeprefix(arrival): entry for path, entry in inside.items()}
-    return {_in_archive(path): entries[path] for path in sorted(entries, key=lambda path: path.split("/"))}
+    return {_in_archive(path): entries[path] for path in sorted(entries, key=_folder_by_folder)}
+
+
+def _folder_by_folder(path: str) -> str:
+    """Sorts what is in a folder straight after that folder."""
+    return path.replace("/", "\0")
 
 
 def _in_archive(path: str) -> str:
@@ -93,9 +99,11 @@ class Sync:
     sent: int = 0
     deleted: int = 0
     kept: int = 0
+    _swept: set[str] = field(default_factory=set)
 
     def run(self, entries: Mapping[str, Entry], digest: str | None, *, likely_first: bool = False) -> None:
         """A first sync need not ask for the journal."""
+        self._swept.clear()
         for attempt in range(_RETRIES):
             with suppress(_LookAgainError):
                 self._attempt(entries, digest, first=likely_first and attempt == 0)
@@ -113,10 +121,11 @@ class Sync:
 
     def _attempt(self, entries: Mapping[str, Entry], digest: str | None, *, first: bool) -> None:
         journal = Journal(places=self.places) if first else self._journal()
-        outside, home = Difference(entries, journal, "/"), Difference(entries, journal, "~")
+        outside, home = Difference(entries, journal, "/"), Difference(entries, journal, "~", self._swept)
         if outside.to_survey:
             self._change_outside_home(outside, first=first)
             first = False
+        self._sweep(home)
         survey = self._survey(home.to_survey, first=first)
         self._change(home, survey, decide(home, survey, self.lasting), digest)
 
@@ -126,6 +135,13 @@ class Sync:
         if journal.is_wasteful:
             self.link.script("sync.sh", ["rewrite", journal.in_one_line()]).check("record the files")
         return journal
+
+    def _sweep(self, difference: Difference) -> None:
+        if groups := batches_to_sweep(difference):
+            program = _program(sweep_calls(groups, difference.journal))
+            for index in self.link.script("sync.sh", ["sweep", program]).check("delete the files").split():
+                self._swept.update(groups[int(index)])
+                self.deleted += len(groups[int(index)])
 
     def _change_outside_home(self, difference: Difference, *, first: bool) -> None:
         """It uses sudo only where the account cannot look or write."""
@@ -148,8 +164,19 @@ class Sync:
         return self._change(difference, survey, changes, None)
 
     def _survey(self, paths: Sequence[str], *, first: bool) -> Survey:
-        result = self.link.script("sync.sh", ["survey", flag(first), "", _program(calls(["survey"], paths))])
-        return self._read(result, paths)
+        """Of many paths the folders go first, because nothing is in one that is absent."""
+        if len(paths) < _MANY_PATHS:
+            return self._look_at(paths, first=first)
+        survey = self._look_at(sorted(folders_above(paths)), first=first)
+        absent = {folder for folder, found in survey.found.items() if found.is_absent}
+        survey.found |= {path: ABSENT for path in paths if parent(path) in absent}
+        if others := [path for path in paths if path not in survey.found]:
+            survey.found |= self._look_at(others, first=first).found
+        return survey
+
+    def _look_at(self, paths: Sequence[str], *, first: bool) -> Survey:
+        args = ["survey", flag(first), "", _program(calls(["survey"], paths))]
+        return self._read(self.link.script("sync.sh", args), paths)
 
     def _read(self, result: Result, paths: Sequence[str]) -> Survey:
         _check(result, "look at the files")
@@ -171,7 +198,7 @@ class Sync:
         lines, stdin = self._upload(_members(changes, difference.wanted, staged), [*staging.values()], difference.root)
 
         relied_on = changes.touched | changes.remove_if_empty
-        relied_on |= {above for folder in set(map(parent, relied_on)) for above in (folder, *parents(folder))}
+        relied_on |= folders_above(relied_on)
         # What is moved aside may go on changing, since none of it is lost.
         relied_on -= {path for path in changes.keep if not survey.found[path].is_folder}
         lines += survey.expectations(sorted(relied_on))
@@ -212,7 +239,10 @@ class Sync:
             shlex.join(["unpack", for_shell(root), for_shell(witness), placed or ""]),
             *calls(["hand_over"], staging),
         ]
-        return lines, () if placed else self.shared.stream(name, build)
+        if placed:
+            return lines, ()
+        # The node would sit idle while an archive of many files was built for the others to share.
+        return lines, self.shared.stream(name, build) if len(members) < _MANY_PATHS else build()
 
     def _name_kept(self, result: Result, kept: Mapping[str, str]) -> None:
         """Also after a change that failed half way."""

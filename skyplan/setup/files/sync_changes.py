@@ -6,7 +6,7 @@ from functools import cached_property
 
 from skyplan_schemas.errors import SkyplanError
 
-from .node_paths import holds_reserved, is_reserved, is_within, parent, parents, reserved_under, shown
+from .node_paths import folders_above, holds_reserved, is_reserved, is_within, parent, parents, reserved_under, shown
 from .sync_journal import FOUND, STAGING, Journal
 from .sync_survey import Survey
 from .tree import FOLDER, Entry
@@ -20,23 +20,23 @@ class Difference:
     journal: Journal
     root: str
     """`~` or `/`. Only the paths that start with it count."""
+    swept: set[str] = field(default_factory=set)
+    """Files that this sync has deleted already."""
 
     @cached_property
     def changed(self) -> list[str]:
-        here = ((path, entry) for path, entry in self.wanted.items() if path.startswith(self.root))
-        return [path for path, entry in here if not self.journal.is_settled(path, entry.digest)]
+        root, is_settled = self.root, self.journal.is_settled
+        return [path for path, entry in self.wanted.items() if path[0] == root and not is_settled(path, entry.digest)]
 
     @cached_property
     def gone(self) -> list[str]:
-        return [path for path in self.journal.digests if path.startswith(self.root) and path not in self.wanted]
+        return [path for path in self.journal.digests if path[0] == self.root and path not in self.wanted]
 
     @cached_property
     def to_survey(self) -> list[str]:
         paths = {*self.changed, *self.gone}
         paths |= {kept for path, kept in self.journal.covered.items() if path in paths}
-        for folder in set(map(parent, paths - {"~"})):
-            paths |= {folder, *parents(folder)}
-        return sorted(paths)
+        return sorted((paths - self.swept) | folders_above(paths - {"~"}))
 
 
 @dataclass
@@ -75,7 +75,7 @@ class _Decider:
     @cached_property
     def _sent_folders(self) -> set[str]:
         """Those that hold something that the journal lists."""
-        return {above for folder in set(map(parent, self.journal.digests)) for above in (folder, *parents(folder))}
+        return folders_above(self.journal.digests)
 
     def _is_ours(self, path: str) -> bool:
         return any(map(self.found[path].has_content, self.journal.digests.get(path, ())))
@@ -88,7 +88,9 @@ class _Decider:
 
     def decide(self) -> Changes:
         changes = self.changes
-        for path in self.difference.gone:
+        gone = [path for path in self.difference.gone if path not in self.difference.swept]
+        self._note_swept()
+        for path in gone:
             self._let_go(path)
         # Where names ignore case, a file that was renamed from A to a is found under both names.
         leaving = {path.casefold() for path in changes.remove}
@@ -98,11 +100,18 @@ class _Decider:
             self._make_room(path)
         if changes.keep:
             self._refill(changes.keep)
-        for path in self.difference.gone:
+        for path in gone:
             self._uncover(path)
         changes.left = [path for path in changes.left if path not in changes.keep]
         changes.remove_if_empty -= {*self.mount_points, *filter(self._is_wanted_folder, changes.remove_if_empty)}
         return changes
+
+    def _note_swept(self) -> None:
+        swept = self.difference.swept
+        self.changes.records |= dict.fromkeys(swept)
+        for path in {parent(path): path for path in swept}.values():
+            if not self.survey.blocker(path):
+                self.changes.remove_if_empty.update(self._emptied_by(path))
 
     def _let_go(self, path: str) -> None:
         known, found = self.journal.digests[path], self.found[path]
@@ -123,7 +132,7 @@ class _Decider:
         """The folders between a file and the root of the mount that it came with."""
         above = parents(path)
         for index, folder in enumerate(above):
-            if self.journal.digests.get(folder, set()) & {FOLDER, FOUND + FOLDER}:
+            if {FOLDER, FOUND + FOLDER}.intersection(self.journal.digests.get(folder, ())):
                 return above[:index]
         return ()
 

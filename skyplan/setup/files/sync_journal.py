@@ -18,7 +18,7 @@ _PLACES, _COVERED = "places", "covered"
 
 @dataclass
 class Journal:
-    digests: dict[str, set[str]] = field(default_factory=dict)
+    digests: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """What each path may hold. There are several answers after a change that was cut short."""
     covered: dict[str, str] = field(default_factory=dict)
     """For a path whose earlier file returns when the mount goes, where that file is kept."""
@@ -45,12 +45,12 @@ class Journal:
         self.covered |= change.pop(_COVERED, {})
         for path, digest in change.items():
             if not finished:
-                self.digests.setdefault(path, set()).update({_UNFINISHED, digest or _UNFINISHED})
-            elif digest in (None, STAGING):
+                self.digests[path] = tuple({*self.digests.get(path, ()), _UNFINISHED, digest or _UNFINISHED})
+            elif digest is None or digest == STAGING:
                 self.digests.pop(path, None)
                 self.covered.pop(path, None)
             else:
-                self.digests[path] = set(digest) if isinstance(digest, list) else {digest}
+                self.digests[path] = (digest,) if isinstance(digest, str) else tuple(digest)
 
     def move_to(self, places: Mapping[str, str]) -> None:
         """Forgets what is in a folder that another container, volume or bucket has come to hold."""
@@ -60,11 +60,12 @@ class Journal:
         self.places = places
 
     def is_settled(self, path: str, digest: str) -> bool:
-        return self.digests.get(path) in ({digest}, {FOUND + digest})
+        known = self.digests.get(path)
+        return known == (digest,) or known == (FOUND + digest,)
 
     def has_sent(self, path: str) -> bool:
         """Whether a finished change left a file of ours at the path."""
-        known = self.digests.get(path, {_UNFINISHED})
+        known = self.digests.get(path, (_UNFINISHED,))
         return not any(digest == _UNFINISHED or digest.startswith(FOUND) for digest in known)
 
     @property

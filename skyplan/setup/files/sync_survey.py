@@ -3,22 +3,22 @@
 import hashlib
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from skyplan_schemas.provider_errors import ProviderError
 
-from .node_paths import for_shell, parents, to_bytes
+from .node_paths import for_shell, parent, parents, to_bytes
 
 # Every system takes a command line of 128 kB, and a character is at most 4 bytes.
 _MOST_CHARACTERS, _MOST_PATHS = 24_000, 100
 
 
-def batches(paths: Iterable[str]) -> Iterator[list[str]]:
+def batches(paths: Iterable[str], most: int = _MOST_PATHS) -> Iterator[list[str]]:
     batch: list[str] = []
     size = 0
     for path in paths:
-        if batch and (size + len(path) > _MOST_CHARACTERS or len(batch) == _MOST_PATHS):
+        if batch and (size + len(path) > _MOST_CHARACTERS or len(batch) == most):
             yield batch
             batch, size = [], 0
         batch.append(path)
@@ -61,6 +61,9 @@ class Found(NamedTuple):
         return self.has_content(digest) and digest.startswith(f"{self.kind}:")
 
 
+ABSENT = Found("absent")
+
+
 @dataclass
 class Survey:
     home: str
@@ -68,6 +71,7 @@ class Survey:
     """With links resolved."""
     runtime: str
     found: dict[str, Found]
+    _blockers: dict[str, str | None] = field(default_factory=dict)
 
     @classmethod
     def read(cls, text: str, paths: Sequence[str]) -> "Survey":
@@ -83,7 +87,12 @@ class Survey:
 
     def blocker(self, path: str) -> str | None:
         """The highest of the path's parents that is not a real folder."""
-        return next((above for above in reversed(parents(path)) if not self.found[above].is_folder), None)
+        if path in ("~", "/"):
+            return None
+        if (folder := parent(path)) not in self._blockers:
+            not_folders = (above for above in reversed(parents(path)) if not self.found[above].is_folder)
+            self._blockers[folder] = next(not_folders, None)
+        return self._blockers[folder]
 
     def expectations(self, paths: Iterable[str]) -> list[str]:
         """Calls that stop a change unless these paths are still as they were found."""

@@ -5,7 +5,7 @@ import posixpath
 import re
 import stat
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,11 +19,11 @@ from skyplan_schemas.mounts import is_local_source
 from skyplan_schemas.plan import Notice
 from skyplan_schemas.request import ClusterRequest
 
-from .credential_files import EnvFiles, has_credential_name, is_credential_folder
-from .hashes import CREDENTIAL, Hashes
+from .credential_files import EnvFiles, is_credential_folder
+from .hashes import CREDENTIAL, digests_of
 from .ignore import Rules, is_ignored, rules_above, tracked_though_ignored
 from .node_paths import WORKDIR as WORKDIR
-from .node_paths import from_local, holds_reserved, is_reserved, listed, parent, parents, shown, to_bytes, to_local
+from .node_paths import folders_above, from_local, holds_reserved, is_reserved, listed, shown, to_bytes, to_local
 
 FOLDER = "folder"
 # Git changes .git with every command, which would make no plan empty for long.
@@ -47,14 +47,22 @@ class Tree:
     """The paths that stay empty because of a credential file, even if a mount sends that file elsewhere."""
 
     @cached_property
+    def digests(self) -> dict[str, str]:
+        return {path: entry.digest for path, entry in self.entries.items()}
+
+    @cached_property
     def digest(self) -> str | None:
-        return digest_of({path: entry.digest for path, entry in self.entries.items()}) if self.entries else None
+        return digest_of(self.digests) if self.entries else None
+
+    @cached_property
+    def listing(self) -> dict[str, str]:
+        """The digests of all but the folders."""
+        return {path: digest for path, digest in self.digests.items() if digest != FOLDER}
 
     @cached_property
     def _in_workdir(self) -> dict[str, str]:
         prefix = f"{WORKDIR}/"
-        files = ((path, entry.digest) for path, entry in self.entries.items() if entry.digest != FOLDER)
-        return {path.removeprefix(prefix): digest for path, digest in files if path.startswith(prefix)}
+        return {path.removeprefix(prefix): digest for path, digest in self.listing.items() if path.startswith(prefix)}
 
     def matching(self, patterns: Sequence[str], applied: Mapping[str, str]) -> dict[str, str]:
         """The files of the working folder that patterns in .gitignore's syntax match.
@@ -78,43 +86,46 @@ def _patterns(written: Sequence[str]) -> Rules:
     return Rules(map(to_bytes, rooted))
 
 
-def entry_of(path: str, facts: os.stat_result, hashes: Hashes) -> Entry | None:
-    if stat.S_ISLNK(facts.st_mode):
-        return Entry(path, f"link:{from_local(os.readlink(path))}")
-    digest = hashes.of(path, facts) if stat.S_ISREG(facts.st_mode) else None
-    return Entry(path, digest) if digest else None
+def entries_of(source: str, files: Mapping[str, os.stat_result], *, fleeting: bool = False) -> dict[str, Entry]:
+    """By "/PATH". The digests of credential files are marked, and folders are left out."""
+    files = {path: facts for path, facts in files.items() if not stat.S_ISDIR(facts.st_mode)}
+    return {
+        "/" + (path if path.isascii() else from_local(path)): Entry(f"{source}/{path}", digest)
+        for path, digest in zip(files, digests_of(source, files, fleeting=fleeting), strict=True)
+        if digest
+    }
 
 
 def _unmarked(entry: Entry) -> Entry:
-    is_marked = entry.digest.endswith(CREDENTIAL) and not entry.digest.startswith("link:")
-    return Entry(entry.source, entry.digest.removesuffix(CREDENTIAL)) if is_marked else entry
+    return Entry(entry.source, entry.digest.removeprefix(CREDENTIAL))
 
 
-def _walk(
-    top: Path, ignore_file: str, outer: list[Rules], never: Collection[str]
-) -> Iterator[tuple[str, os.stat_result]]:
-    waiting = [(str(top), "", outer)]
+def _walk(top: Path, ignore_file: str, outer: list[Rules], never: Collection[str]) -> dict[str, os.stat_result]:
+    found: dict[str, os.stat_result] = {}
+    waiting = [("", outer)]
     while waiting:
-        folder, prefix, rules = waiting.pop()
-        with os.scandir(folder) as scan:
-            children = list(scan)
-        if any(child.name == ignore_file and child.is_file() for child in children):
-            rules = [Rules.read(Path(folder, ignore_file), prefix), *rules]
-        for child in children:
-            is_folder, path = child.is_dir(follow_symlinks=False), prefix + child.name
-            if child.name in never or is_ignored(path, rules, is_folder=is_folder):
+        prefix, rules = waiting.pop()
+        with os.scandir(f"{top}/{prefix}") as scan:
+            children = {prefix + child.name: child for child in scan if child.name not in never}
+        if (own := children.get(prefix + ignore_file)) and own.is_file():
+            rules = [Rules.read(Path(own), prefix), *rules]
+        for path in sorted(children):
+            child = children[path]
+            is_folder = child.is_dir(follow_symlinks=False)
+            if rules and is_ignored(path, rules, is_folder=is_folder):
                 continue
             if is_folder:
-                waiting.append((child.path, f"{path}/", rules))
-            yield path, child.stat(follow_symlinks=False)
+                waiting.append((f"{path}/", rules))
+            found[path] = child.stat(follow_symlinks=False)
+    return found
 
 
 def files_of(folder: Path, *, is_workdir: bool, never: Collection[str] = _NEVER) -> dict[str, os.stat_result]:
     """The files and folders that no rule ignores, by their paths within the folder."""
     if (folder / ".skyignore").exists():
-        return dict(_walk(folder, ".skyignore", [], never))
+        return _walk(folder, ".skyignore", [], never)
     # Data that the repository ignores is often named in `file_mounts` for that very reason.
-    files = dict(_walk(folder, ".gitignore", rules_above(folder) if is_workdir else [], never))
+    files = _walk(folder, ".gitignore", rules_above(folder) if is_workdir else [], never)
     for path in tracked_though_ignored(folder):
         with suppress(FileNotFoundError, NotADirectoryError):
             if set(never).isdisjoint(path.split("/")) and (folder / path).parent.resolve() == (folder / path).parent:
@@ -123,21 +134,15 @@ def files_of(folder: Path, *, is_workdir: bool, never: Collection[str] = _NEVER)
 
 
 def _scan(source: Path, *, is_workdir: bool) -> dict[str, Entry]:
-    hashes = Hashes(str(source))
     if source.is_dir():
-        files = files_of(source, is_workdir=is_workdir)
-        found = {f"/{from_local(path)}": entry_of(f"{source}/{path}", files[path], hashes) for path in sorted(files)}
-        found = {"": Entry(str(source), FOLDER), **found}
-    else:
-        found = {"": entry_of(str(source), source.stat(), hashes)}
-    hashes.save()
-    return {path: entry for path, entry in found.items() if entry}
+        return {"": Entry(str(source), FOLDER)} | entries_of(str(source), files_of(source, is_workdir=is_workdir))
+    (digest,) = digests_of(str(source), {"": source.stat()})
+    return {"": Entry(str(source), digest)} if digest else {}
 
 
 def _check_nesting(entries: Mapping[str, Entry], destinations: Sequence[str]) -> None:
     """Refuses a file or a link at a path where another mount needs a folder."""
-    folders = {above for folder in set(map(parent, entries)) for above in (folder, *parents(folder))}
-    for path in sorted(folders & entries.keys()):
+    for path in sorted(folders_above(entries) & entries.keys()):
         if entries[path].digest != FOLDER:
             other = next(inner for inner in (*destinations, *entries) if inner.startswith(f"{path}/"))
             raise SkyplanError(
@@ -193,20 +198,21 @@ class Scanner:
 
     def source(self, written: str, *, is_workdir: bool = False, ssh_key: str = "", destination: str = "") -> Tree:
         """One file or folder. Its paths are "" for itself, and "/NAME" for what is in it."""
-        tree = Tree()
         asked_for = not is_workdir and any(map(is_credential_folder, (f"/{written}", destination)))
-        for path, entry in self._scanned(written, is_workdir=is_workdir).items():
+        scanned = self._scanned(written, is_workdir=is_workdir)
+        tree, secret = Tree(scanned.copy()), {*self._env_files.paths, ssh_key}
+        for path in [
+            path for path, entry in scanned.items() if entry.digest[0] == CREDENTIAL or entry.source in secret
+        ]:
+            entry = scanned[path]
+            tree.entries[path] = _unmarked(entry)
             if not path or entry.digest.startswith("link:"):
-                tree.entries[path] = _unmarked(entry)
                 continue
-            is_env_file = entry.source in self._env_files.paths
-            if is_env_file:
+            if entry.source in self._env_files.paths:
                 self._env_files.remember(entry.source)
-            looks_like_one = entry.digest.endswith(CREDENTIAL) or has_credential_name(to_local(path[1:]))
-            if is_env_file or entry.source == ssh_key or (looks_like_one and not asked_for):
+            if entry.source in secret or not asked_for:
                 tree.credentials[path] = posixpath.normpath(written + path)
-            else:
-                tree.entries[path] = _unmarked(entry)
+                del tree.entries[path]
         return tree
 
     def tree(self, request: ClusterRequest) -> Tree:
@@ -238,5 +244,6 @@ class Scanner:
         tree.withheld = [path for path, _ in left_out if path not in tree.entries]
         destinations = [destination for destination, _ in sources]
         _leave_out_reserved(tree, destinations)
-        _check_nesting(tree.entries, destinations)
+        if len(sources) > 1:
+            _check_nesting(tree.entries, destinations)
         return tree

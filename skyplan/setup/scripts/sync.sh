@@ -26,6 +26,7 @@ survey)
     [ -z "$1" ] || [ ! -s "$journal" ] || exit 75
     printf '%s\n' "$HOME" "$(pwd -P)" "$runtime" && run "$2" "$3"
     ;;
+sweep) mark @files "" && run "" "$1" ;;
 change)
     # change LINE DIGEST SUDO PROGRAM
     include=$(grep -s -F "$runtime/peers/config" .ssh/config)

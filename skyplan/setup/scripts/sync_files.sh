@@ -66,6 +66,24 @@ remove() {
     rm -f "$@" || look_again
 }
 
+are_folders() {
+    for path; do
+        [ -d "$path" ] && [ ! -h "$path" ] || return
+    done
+}
+
+# sweep NUMBER ANSWER PATH...: deletes the files and prints NUMBER, if ANSWER is the hash of the list of their hashes.
+sweep() {
+    number=$1 answer=$2
+    shift 2
+    for path; do
+        [ -f "$path" ] && [ ! -h "$path" ] || return
+    done
+    case $($hasher "$@" | cut -c 1-32 | $hasher) in
+    "$answer "*) rm -f "$@" && echo "$number" ;;
+    esac
+}
+
 remove_empty() {
     rmdir "$@" 2>/dev/null || true
 }
