@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import fabric
 import paramiko
@@ -47,6 +48,14 @@ def require_key_file(target: SshTarget) -> None:
         raise CredentialsError(f"the SSH key {target.identity_file} does not exist", "Correct `identity_file`.")
 
 
+def _preferring_gcm(sock: PingedSocket, **settings: Any) -> paramiko.Transport:
+    """With any other cipher, paramiko checks each packet's MAC in Python."""
+    transport = paramiko.Transport(sock, **settings)  # type: ignore[arg-type]
+    options = transport.get_security_options()
+    options.ciphers = sorted(options.ciphers, key=lambda name: "gcm" not in name)
+    return transport
+
+
 def _log_in_to_jump_host(target: SshTarget, depth: int) -> Gateway:
     # That module imports this one.
     from .ssh_connect import connect
@@ -80,6 +89,7 @@ class SshTransport(Transport):
             self._connection.connect_kwargs = {
                 "sock": self._socket,
                 "auth_strategy": login,
+                "transport_factory": _preferring_gcm,
                 "banner_timeout": settings.timeout,
                 "disabled_algorithms": {"keys": check.other_algorithms()},
             }
