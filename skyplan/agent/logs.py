@@ -15,6 +15,8 @@ from .home import HOME
 from .table import Job
 
 _PARTIAL_LINE_SECONDS = 1
+# A short job ends within moments of its start, or of its last line.
+_FIRST_PAUSE = 0.005
 
 
 def folder_of(job: Job) -> Path:
@@ -106,7 +108,7 @@ def pause_unless_abandoned(seconds: float) -> None:
 
 
 def copy_out(path: Path, offset: int, goes_on: Callable[[], bool]) -> None:
-    pause = 0.02
+    pause = _FIRST_PAUSE
     while True:
         more = goes_on()
         with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
@@ -114,9 +116,9 @@ def copy_out(path: Path, offset: int, goes_on: Callable[[], bool]) -> None:
             file.seek(offset)
             while offset < end and (data := file.read(CHUNK)):
                 sys.stdout.buffer.write(data)
-                offset, pause = offset + len(data), 0.02
+                offset, pause = offset + len(data), _FIRST_PAUSE
             sys.stdout.buffer.flush()
         if not more:
             return
         pause_unless_abandoned(pause)
-        pause = min(pause * 1.5, 0.5)
+        pause = min(pause * 1.25, 0.5)

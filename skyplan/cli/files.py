@@ -14,7 +14,7 @@ from skyplan_schemas.errors import SkyplanError
 from .common import ClusterName, Common, LockTimeout, command, duration
 
 if TYPE_CHECKING:
-    from skyplan.operations.project import Project
+    from skyplan_schemas.plan import FileChanges
 
 app = typer.Typer()
 
@@ -25,16 +25,12 @@ def _tell(message: str) -> None:
     show([message], stderr=True)
 
 
-def sync_and_tell(project: "Project", name: str, lock_timeout: float = 0) -> bool:
-    """Returns whether anything had to be sent."""
-    from skyplan.operations.syncing import sync_files
+def tell_changes(name: str, changes: "FileChanges | None") -> None:
     from skyplan.render.work import file_lines
 
-    if (changes := sync_files(project, name, _tell, lock_timeout)) is None:
-        return False
-    for text in list(file_lines(changes)) or ["finish sending the files"]:
-        _tell(f"{name}: {text}")
-    return True
+    if changes is not None:
+        for text in list(file_lines(changes)) or ["finish sending the files"]:
+            _tell(f"{name}: {text}")
 
 
 @command(app, example="skyplan sync box --watch")
@@ -45,17 +41,23 @@ def sync(
     lock_timeout: LockTimeout = "0s",
 ) -> None:
     """Send a cluster the local files that have changed. It runs no stage and no job."""
-    from skyplan.operations.syncing import wait_for_an_edit
+    from skyplan.operations.syncing import synced, wait_for_an_edit
 
     project, timeout = common.open(), duration("--lock-timeout", lock_timeout)
-    if not sync_and_tell(project, name, timeout):
+
+    def send() -> "FileChanges | None":
+        with synced(project, name, _tell, timeout) as (_, changes):
+            tell_changes(name, changes)
+            return changes
+
+    if send() is None:
         _tell(f"{name} has the latest files.")
     if watch:
         _tell("Watching for edits. Ctrl-C ends this.")
     while watch:
         try:
             wait_for_an_edit(project, name)
-            sync_and_tell(project, name, timeout)
+            send()
         except KeyboardInterrupt:
             return
         except SkyplanError as error:

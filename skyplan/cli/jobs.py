@@ -2,7 +2,8 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,7 +13,7 @@ import typer
 from skyplan_schemas.errors import Problem, ProblemsError, SkyplanError
 
 from .common import Common, Format, FormatFlag, command, complete_job, duration
-from .files import sync_and_tell
+from .files import tell_changes
 from .following import (
     detaching,
     exit_status,
@@ -59,6 +60,15 @@ def _workdir_of_pool(project: "Project", name: str) -> Path:
     if request is None or not isinstance(request.worker.workdir, str):
         raise SkyplanError(f'--sync: the pool "{name}" has no local `workdir`', "Pass --workdir DIR instead.")
     return project.folder / project.caller.path(request.worker.workdir)
+
+
+@contextmanager
+def _synced_jobs(project: "Project", name: str) -> Iterator["ClusterJobs"]:
+    from skyplan.operations.syncing import synced
+
+    with synced(project, name, tell) as (jobs, changes):
+        tell_changes(name, changes)
+        yield jobs
 
 
 @command(app, "exec", example="skyplan exec trainer --gpus 1 -- python eval.py")
@@ -113,9 +123,7 @@ def execute(
         with detaching(queued.name):
             raise typer.Exit(follow_job(watch_of(project, project.home.read()), queued))
     target = target.removeprefix("cluster/")
-    if sync:
-        sync_and_tell(project, target)
-    with jobs_of(project, target) as jobs:
+    with _synced_jobs(project, target) if sync else jobs_of(project, target) as jobs:
         count = 0 if gpus is None else _gpu_count(gpus, jobs)
         if not (sync or workdir) and files_are_stale(jobs.session, jobs.record):
             tell(f"Note: the files here differ from those on {target}. Pass --sync to send them first.")

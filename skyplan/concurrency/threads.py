@@ -53,21 +53,25 @@ def parallel_map_or_raise(work: Callable[[Item], Value], items: Iterable[Item], 
     return values
 
 
-def run_with_patience(work: Callable[[], object], seconds: float) -> None:
-    """Returns when the work is done, or after that long, and then leaves it to go on."""
-    done: Future[None] = Future()
+def in_background(work: Callable[[], Value]) -> Future[Value]:
+    """Its thread does not keep the process from ending."""
+    outcome: Future[Value] = Future()
 
     def carry_out() -> None:
         try:
-            work()
-        except Exception as defect:
-            done.set_exception(defect)
-        else:
-            done.set_result(None)
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
 
     threading.Thread(target=carry_out, daemon=True).start()
-    if wait([done], seconds).done:
-        done.result()
+    return outcome
+
+
+def run_with_patience(work: Callable[[], object], seconds: float) -> None:
+    """Returns when the work is done, or after that long, and then leaves it to go on."""
+    outcome = in_background(work)
+    if wait([outcome], seconds).done:
+        outcome.result()
 
 
 class ConnectLock:

@@ -309,13 +309,19 @@ class ClusterJobs:
 
 
 @contextmanager
-def jobs_of(project: Project, name: str) -> Iterator[ClusterJobs]:
-    with reading(project) as session, closing(ClusterJobs(session, current_record(session, name))) as jobs:
+def jobs_in(session: Session, record: ClusterRecord) -> Iterator[ClusterJobs]:
+    with closing(ClusterJobs(session, record)) as jobs:
         try:
             jobs.read_stored_outcome()
             yield jobs
         finally:
             jobs.record_outcome()
+
+
+@contextmanager
+def jobs_of(project: Project, name: str) -> Iterator[ClusterJobs]:
+    with reading(project) as session, jobs_in(session, current_record(session, name)) as jobs:
+        yield jobs
 
 
 @dataclass(frozen=True)

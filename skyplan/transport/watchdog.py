@@ -2,11 +2,12 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from pathlib import Path
 from typing import TypeVar
 
 from skyplan.concurrency.retry import setting
+from skyplan.concurrency.threads import in_background
 from skyplan_schemas.provider_errors import SilentError
 
 T = TypeVar("T")
@@ -95,15 +96,7 @@ class Watchdog:
 
     def run(self, call: Callable[[], T], check: Callable[[], object] = lambda: None) -> T:
         """`check` is called several times a second, and raises to give up."""
-        outcome: Future[T] = Future()
-
-        def work() -> None:
-            try:
-                outcome.set_result(call())
-            except BaseException as error:
-                outcome.set_exception(error)
-
-        threading.Thread(target=work, daemon=True).start()
+        outcome = in_background(call)
         try:
             while not wait([outcome], _TICK).done:
                 check()
