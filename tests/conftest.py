@@ -49,6 +49,7 @@ def isolated(tmp_path_factory, monkeypatch):
         "AWS_EC2_METADATA_DISABLED": "true",
         "SKYPLAN_CATALOG": home / "no-catalog",
         "SKYPLAN_CLAIMS_DIR": tmp_path_factory.mktemp("claims"),
+        "SKYPLAN_KEEP_WARM": "0",
         "SKYPLAN_LISTING_LAG": "1",
         # Ray looks outside for its own address, so only tests in a network namespace may start it.
         "SKYPLAN_RAY_TIMEOUT": "0",

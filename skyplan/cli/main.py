@@ -1,21 +1,18 @@
-"""The `skyplan` program."""
+"""The `skyplan` program. It imports nothing up front, so that a command that the helper runs starts at once."""
 
 import gc
 import os
 import sys
 from collections.abc import Callable
 
-import typer
-
-from skyplan.ci import actions
-from skyplan_schemas.errors import SkyplanError
-
-from .hints import refuse_habits
-from .output import OutputError, discard_output, watch_output
-from .tree import app_for
+# These are the commands that people run again and again while they edit.
+_KEPT_WARM = ("exec", "sync")
 
 
 def run(args: list[str] | None = None) -> int:
+    from .hints import refuse_habits
+    from .tree import app_for
+
     words = sys.argv[1:] if args is None else args
 
     def command() -> object:
@@ -27,6 +24,8 @@ def run(args: list[str] | None = None) -> int:
 
 def exit_status_of(command: Callable[[], object]) -> int:
     """Runs it and shows its errors. Every failure is status 1, because 2 means that a plan has changes."""
+    from .output import OutputError, discard_output
+
     try:
         status = _run_command(command)
         sys.stdout.flush()
@@ -40,6 +39,11 @@ def exit_status_of(command: Callable[[], object]) -> int:
 
 
 def _run_command(command: Callable[[], object]) -> int:
+    import typer
+
+    from skyplan.ci import actions
+    from skyplan_schemas.errors import SkyplanError
+
     try:
         status = command()
     except typer.Exit as ending:
@@ -62,20 +66,37 @@ def _run_command(command: Callable[[], object]) -> int:
     return status if isinstance(status, int) else 0
 
 
-def main() -> None:
+def run_as_program() -> int:
+    from .output import watch_output
+
     # Nearly all that a command makes lives until it ends, so looking for cycles every 700 objects only costs time.
     gc.set_threshold(1_000_000)
-    # pydantic would look through every installed package for plugins, which see all that it validates.
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     watch_output()
     try:
-        sys.exit(run())
+        return run()
     except Exception as error:
         if os.environ.get("SKYPLAN_DEBUG"):
             raise
-        sys.exit(
-            f"Error: unexpected {type(error).__name__}.\nThis is a bug. Set SKYPLAN_DEBUG=1 to see where it arose."
-        )
+        hint = "This is a bug. Set SKYPLAN_DEBUG=1 to see where it arose."
+        print(f"Error: unexpected {type(error).__name__}.\n{hint}", file=sys.stderr)
+        return 1
     finally:
         # Spares the last collection, at exit.
         gc.freeze()
+
+
+def _run_warm() -> int:
+    from .warm.client import run_in_helper, start_helper, suits_helper
+
+    if not suits_helper():
+        return run_as_program()
+    if (status := run_in_helper()) is None:
+        status = run_as_program()
+        start_helper()
+    return status
+
+
+def main() -> None:
+    # pydantic would look through every installed package for plugins, which see all that it validates.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    sys.exit(_run_warm() if sys.argv[1:] and sys.argv[1] in _KEPT_WARM else run_as_program())

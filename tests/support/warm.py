@@ -6,6 +6,7 @@ import pkgutil
 
 from pydantic import BaseModel
 
+import skyplan.cli.tree  # noqa: F401
 from skyplan.provider.registry import provider_class
 from skyplan_aws.session import _new_session
 from skyplan_schemas.caller import Caller

@@ -1,0 +1,118 @@
+"""`exec` and `sync` run in a fork of a helper process, and behave as if they did not."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.support.files import LOCAL
+from tests.support.workspace import eventually, processes_where
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the helper")
+SKYPLAN = [sys.executable, "-m", "skyplan"]
+
+
+class Warm:
+    def __init__(self, workspace, home):
+        self.workspace, self.home = workspace, home
+
+    def processes(self):
+        """The helpers of this test, and their forks."""
+        ours = processes_where("environ", lambda variables: f"HOME={self.home}\0".encode() in variables)
+        return set(ours) & set(processes_where("cmdline", lambda words: words.endswith(b"warm.helper\0")))
+
+    def listening(self):
+        lines = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()[1:]]
+        sockets = {f"socket:[{words[6]}]" for words in lines if int(words[3], 16)}
+        for pid in self.processes():
+            with suppress(OSError):
+                if sockets & {os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir()}:
+                    return pid
+        return None
+
+    def start(self, *args, **settings):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen([*SKYPLAN, *args], cwd=self.workspace.folder, text=True, **pipes | settings)
+
+    def run(self, *args, **settings):
+        """The status, the output, and whether the command was spared the imports."""
+        process = self.start(*args, **settings)
+        out, err = process.communicate()
+        return process.returncode, out, " pydantic\n" not in err
+
+
+@pytest.fixture
+def warm(workspace, isolated, tmp_path, monkeypatch):
+    (tmp_path / "code").mkdir()
+    (code := tmp_path / "code/sitecustomize.py").touch()
+    workspace.write("first", "app/a.txt")
+    workspace.spec(c={"resources": LOCAL, "workdir": "app"})
+    workspace.apply()
+    monkeypatch.delenv("SKYPLAN_KEEP_WARM")
+    monkeypatch.setenv("PYTHONPATH", str(code.parent))
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    # A helper does not trust code that was written in the second before it began.
+    eventually(lambda: time.time() > code.stat().st_ctime + 1)
+    helpers = Warm(workspace, isolated)
+    yield helpers
+    for pid in helpers.processes():
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def test_a_warm_command_has_its_own_variables_files_signals_and_code(warm, workspace, tmp_path, monkeypatch):
+    monkeypatch.setenv("WORD", "a-secret")
+    assert warm.run("sync", "c") == (0, "", False)
+    helper = eventually(warm.listening)
+    assert b"a-secret" not in Path(f"/proc/{helper}/environ").read_bytes()
+
+    monkeypatch.setenv("WORD", "fresh")
+    workspace.write("second", "app/a.txt")
+    script = 'cat a.txt; echo " $WORD"; exit 3'
+    assert warm.run("exec", "c", "--sync", "--env", "WORD", script) == (3, "second fresh\n", True)
+
+    for number in (signal.SIGINT, signal.SIGKILL):
+        follower = warm.start("exec", "c", "echo begun; sleep 600", process_group=0)
+        assert follower.stdout.readline() == "begun\n"
+        # As a terminal does, this interrupts the whole group. The kill reaches the client alone.
+        os.kill(-follower.pid if number == signal.SIGINT else follower.pid, number)
+        said = follower.communicate()[1]
+        assert ("Detached" in said, "Interrupted" in said) == (number == signal.SIGINT, False)
+        eventually(lambda: warm.processes() == {helper})
+
+    (tmp_path / "code/sitecustomize.py").write_text("# upgraded")
+    assert warm.run("sync", "c") == (0, "", False)
+    eventually(lambda: helper not in warm.processes())
+
+
+def test_a_helper_serves_its_own_terminal_alone_and_ends_with_it(warm):
+    keyboard, terminal = pty.openpty()
+    script = '"$@" sync c 2>/dev/null; read line; "$@" sync c 2>said; echo done >>said; read line'
+    shell = subprocess.Popen(
+        ["sh", "-c", script, "sh", *SKYPLAN], cwd=warm.workspace.folder, stdin=terminal, start_new_session=True
+    )
+    with shell, open(keyboard, "wb", 0) as typed:
+        os.close(terminal)
+        helper = eventually(warm.listening)
+        typed.write(b"\n")
+        said = warm.workspace.folder / "said"
+        eventually(lambda: said.exists() and said.read_text().endswith("done\n"))
+        assert "has the latest files" in said.read_text() and " pydantic\n" not in said.read_text()
+        assert warm.run("sync", "c") == (0, "", False)
+    eventually(lambda: helper not in warm.processes())
+
+
+def test_a_helper_ends_when_it_is_idle_and_can_be_turned_off(warm, monkeypatch):
+    monkeypatch.setenv("SKYPLAN_KEEP_WARM", "0")
+    warm.run("sync", "--help")
+    assert not warm.processes()
+    monkeypatch.setenv("SKYPLAN_KEEP_WARM", "1")
+    warm.run("sync", "--help")
+    eventually(warm.processes)
+    eventually(lambda: not warm.processes())
