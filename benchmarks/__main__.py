@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import gateway, hosts, installs, planning, provisioning, queues
+from . import edit, gateway, hosts, installs, planning, provisioning, queues
 from .timing import Results
 
 SUITES = {
@@ -17,6 +17,7 @@ SUITES = {
     "placement": (planning.placement, []),
     "setup": (hosts.eight, ["pyinfra", "ansible"]),
     "fleet": (hosts.fleet, []),
+    "edit": (edit.many_files, []),
     "cloud": (provisioning.parallel_map, ["tofu"]),
     "queue": (queues.long_queue, []),
     "gateway": (gateway.requests, ["skypilot"]),
