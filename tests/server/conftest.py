@@ -23,6 +23,15 @@ def database(request, isolated, monkeypatch):
         monkeypatch.setenv("SKYPLAN_DATABASE_URL", request.getfixturevalue("postgresql").new_database())
 
 
+@pytest.fixture(autouse=True)
+def no_way_out(monkeypatch):
+    """Runners have none of a test's variables but these, so an SDK that lacks its endpoint would dial the real one."""
+    monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:9")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1,localhost,::1")
+    for name in ("https_proxy", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+
+
 @pytest.fixture
 def demo(tmp_path):
     server = TeamServer(tmp_path / "server", "--demo")
@@ -40,6 +49,6 @@ def on_aws(tmp_path, moto_server, monkeypatch):
     providers = {"aws": {"regions": ["us-east-1"], "endpoint_url": moto_server.url}}
     server.set_ml = lambda **settings: server.set_workspace("ml", providers=providers, **settings)
     server.set_ml()
-    server.set_variables("ml", {"AWS_ACCESS_KEY_ID": "testing", "AWS_SECRET_ACCESS_KEY": "testing"})
+    server.set_variables("ml", moto_server.environment)
     yield server
     server.close()
