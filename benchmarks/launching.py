@@ -105,7 +105,12 @@ def ray(folder, results):
     (folder / "bin/uv").symlink_to(Path(sys.executable).with_name("uv"))
     variables = f"PATH={folder}/bin:/usr/bin:/bin UV_OFFLINE=1 UV_FIND_LINKS={results.peers / RAY_WHEELS}"
     pool = {"type": "ssh", "user": getpass.getuser(), "port": SSHD_PORT, "identity_file": str(folder / "key")}
-    cluster = {"num_nodes": 2, "resources": {"infra": "lab"}, "setup": f"sleep {_SETUP_SECONDS}", "run": f"echo '{LINE}'"}
+    cluster = {
+        "num_nodes": 2,
+        "resources": {"infra": "lab"},
+        "setup": f"sleep {_SETUP_SECONDS}",
+        "run": f"echo '{LINE}'",
+    }
     work = f"2 hosts, a {_SETUP_SECONDS} s setup: to the job's first line"
     with _sshd(folder, homes, variables, _knowing_names(folder, "10.9.0.1", list(homes))):
         for _ in results.rounds:
