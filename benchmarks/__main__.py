@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import edit, gateway, hosts, installs, planning, provisioning, queues
+from . import edit, gateway, hosts, installs, launching, planning, provisioning, queues
 from .timing import Results
 
 SUITES = {
@@ -17,6 +17,8 @@ SUITES = {
     "placement": (planning.placement, []),
     "setup": (hosts.eight, ["pyinfra", "ansible"]),
     "fleet": (hosts.fleet, []),
+    "boot": (launching.guest, []),
+    "ray": (launching.ray, [installs.RAY_WHEELS]),
     "edit": (edit.many_files, []),
     "cloud": (provisioning.parallel_map, ["tofu"]),
     "queue": (queues.long_queue, []),
