@@ -87,4 +87,4 @@ def test_git_stays_home_if_it_is_ignored_or_the_task_is_written_in_the_project(w
 def test_a_jobs_own_machine_gets_the_empty_folders(workspace, code):
     workspace.write(f"{LOCAL}workdir: code\nrun: test -d out/checkpoints\n", "task.yaml")
     workspace.write({"project": "demo", "jobs": {"j": {"task": "task.yaml"}}})
-    assert "j: succeeded" in workspace.run("apply", "-y", "--follow").out
+    assert "j: succeeded" in workspace.run("apply", "-y", "--follow").err
