@@ -73,6 +73,8 @@ class ClusterJobs:
         """Its job is kept up to date with whatever the head says."""
         self._state = session.state
         self._links: dict[int, Link] = {}
+        self._ended: dict[str, AgentJob] = {}
+        """By token, the jobs whose logs were read to their end."""
 
     def _connect(self, rank: int) -> Transport:
         return transport_to(self.session, self.record, rank)
@@ -238,6 +240,7 @@ class ClusterJobs:
         return agent
 
     def wait(self, jobs: Sequence[AgentJob], seconds: float | None = None) -> list[AgentJob]:
+        jobs = [self._ended.get(job.token, job) for job in jobs]
         if not any(job.active for job in jobs):
             return list(jobs)
         trouble: SkyplanError | None = None
@@ -272,13 +275,16 @@ class ClusterJobs:
                 sink(data)
 
             try:
-                return Agent(self.link(rank)).stream(verb, arguments | {"offset": offset}, count, reply)
+                Agent(self.link(rank)).stream(verb, arguments | {"offset": offset}, count, reply)
             except TransientError as error:
                 trouble = error
                 offset = reply["offset"] + copied if "offset" in reply else offset
+            else:
+                heard = self._hear([AgentJob(**job) for job in reply.get("jobs", ())])
+                self._ended |= {job.token: job for job in heard if not job.active}
+                return
         if trouble and (self.head_runs or not arguments["follow"]):
             raise trouble
-        return None
 
     def log(
         self, job: AgentJob, sink: Sink, *, rank: int | None = None, tail: int | None = None, follow: bool = False

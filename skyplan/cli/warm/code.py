@@ -8,15 +8,16 @@ from contextlib import suppress
 from importlib import import_module
 
 _MODULES = (
+    "encodings.idna",
     "skyplan.cli.hints",
     "skyplan.cli.main",
     "skyplan.cli.output",
-    "skyplan.cli.tree",
     "skyplan.operations.pool_exec",
     "skyplan.operations.syncing",
     "skyplan.render.terminal",
     "skyplan.render.work",
     "skyplan.transport.ssh_connect",
+    "skyplan_state.local_store",
 )
 # The clouds' libraries are left to each command, because some start threads or read variables when imported.
 _PROVIDERS = ("local", "ssh")
@@ -24,6 +25,9 @@ _SECOND = 10**9
 
 
 def _load() -> None:
+    from typer.main import get_command
+
+    from skyplan.cli.tree import app_for
     from skyplan.kinds import all_kinds
     from skyplan.provider.registry import provider_class
     from skyplan_schemas.descriptions import Described
@@ -33,6 +37,7 @@ def _load() -> None:
     for name in _PROVIDERS:
         provider_class(name)
     all_kinds()
+    get_command(app_for(["exec"]))
     models = [Described]
     for model in models:
         models += model.__subclasses__()

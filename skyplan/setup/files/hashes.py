@@ -16,7 +16,7 @@ from .credential_files import CREDENTIAL_NAMES, HEAD_SIZE, has_credential_name, 
 from .node_paths import from_local
 
 _SECOND = 10**9
-_BLOCK = 1 << 18
+_BLOCK = 1 << 16
 _SAVED_PLAN = SAVED_PLAN_START.encode()
 # The number changes with what `_digest` finds out, so that older answers are not trusted.
 _VERSION = f"3 {CREDENTIAL_NAMES}"
@@ -31,13 +31,17 @@ def _digest(folder: str, name: str, facts: os.stat_result) -> str:
         return f"link:{from_local(os.readlink(path))}"
     if not stat.S_ISREG(facts.st_mode):
         return ""
-    with open(path, "rb", buffering=0) as file:
-        head = file.read(HEAD_SIZE)
+    # For a small file, Python's file objects cost more than the reading does.
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        head = os.read(descriptor, HEAD_SIZE)
         if head.startswith(_SAVED_PLAN):
             return ""
         content = hashlib.sha256(head)
-        while block := file.read(_BLOCK if facts.st_size > HEAD_SIZE else HEAD_SIZE):
+        while block := os.read(descriptor, _BLOCK):
             content.update(block)
+    finally:
+        os.close(descriptor)
     # As in git, only the executable bit counts: the rest depends on each person's umask.
     kind = "program" if facts.st_mode & stat.S_IXUSR else "file"
     mark = CREDENTIAL if has_credential_name(name) or holds_credential(path, head) else ""

@@ -18,6 +18,8 @@ _MOST_PATHS = 20
 
 
 def _size(entry: Entry) -> int:
+    if entry.size is not None:
+        return entry.size
     with suppress(OSError):
         return os.lstat(entry.source).st_size
     return 0

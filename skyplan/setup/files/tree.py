@@ -34,6 +34,8 @@ class Entry(NamedTuple):
     source: str
     digest: str
     """`file:HASH`, `program:HASH`, `link:TARGET` or `folder`."""
+    size: int | None = None
+    """Where the scan has found it out."""
 
 
 @dataclass
@@ -90,14 +92,14 @@ def entries_of(source: str, files: Mapping[str, os.stat_result], *, fleeting: bo
     """By "/PATH". The digests of credential files are marked, and folders are left out."""
     files = {path: facts for path, facts in files.items() if not stat.S_ISDIR(facts.st_mode)}
     return {
-        "/" + (path if path.isascii() else from_local(path)): Entry(f"{source}/{path}", digest)
-        for path, digest in zip(files, digests_of(source, files, fleeting=fleeting), strict=True)
+        "/" + (path if path.isascii() else from_local(path)): Entry(f"{source}/{path}", digest, facts.st_size)
+        for (path, facts), digest in zip(files.items(), digests_of(source, files, fleeting=fleeting), strict=True)
         if digest
     }
 
 
 def _unmarked(entry: Entry) -> Entry:
-    return Entry(entry.source, entry.digest.removeprefix(CREDENTIAL))
+    return entry._replace(digest=entry.digest.removeprefix(CREDENTIAL))
 
 
 def _walk(top: Path, ignore_file: str, outer: list[Rules], never: Collection[str]) -> dict[str, os.stat_result]:
