@@ -22,6 +22,22 @@ class Limits:
     bundle_bytes: int = 512 * 2**20
     log_bytes: int = 10 * 2**20
     """How much of the end of a run's output is kept."""
+    runner_memory_bytes: int = 4 * 2**30
+    runner_cpu_seconds: int = 600
+    """In an hour."""
+    body_bytes: int = 2 * 2**20
+    """Of a request that is not an upload, and of one message on a websocket."""
+    requests_per_minute: int = 6000
+    """From one user."""
+    anonymous_per_minute: int = 300
+    """From one address: attempts to log in, and requests with no valid login."""
+
+
+@dataclass(frozen=True)
+class Oidc:
+    issuer: str
+    client_id: str
+    client_secret: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -37,3 +53,13 @@ class Config:
     limits: Limits = field(default_factory=Limits)
     own_root: Path | None = None
     """For `skyplan dashboard`: commands run in this folder, with the state and credentials of whoever started it."""
+    oidc: Oidc | None = None
+    without_landlock: bool = False
+    readable: tuple[Path, ...] = ()
+    """What runners may read besides the system's files."""
+    private: tuple[Path, ...] = ()
+    """Secret files outside `data`, such as the TLS key."""
+
+    @property
+    def is_https(self) -> bool:
+        return self.url.startswith("https:")

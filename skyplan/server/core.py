@@ -1,7 +1,7 @@
 """The parts of one server."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Annotated
 
@@ -44,7 +44,8 @@ class Server:
         return path.read_text()
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, prepare: Callable[[], object] = lambda: None) -> Iterator[None]:
+        """`prepare` is called once the folder is this server's alone, and before any run starts."""
         with ExitStack() as stack:
             try:
                 stack.enter_context(FileLock(self.config.data / "lock", timeout=0, thread_local=False))
@@ -55,6 +56,7 @@ class Server:
             shutil.rmtree(self.scratch, ignore_errors=True)
             is_own = self.config.own_root is not None
             self.launcher = stack.enter_context(closing(Launcher(inherits_environment=is_own)))
+            prepare()
             self.dispatcher.start()
             stack.callback(self.dispatcher.stop)
             yield

@@ -8,6 +8,8 @@ from typing import Any
 from sqlalchemy import JSON, BigInteger, Double, Enum, ForeignKey, Index, MetaData, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from skyplan_schemas.accounts import SecretKind as SecretKind
+from skyplan_schemas.accounts import TokenKind
 from skyplan_schemas.remote import PlanStatus, Role, RunStatus
 from skyplan_schemas.workspaces import WorkspaceSettings
 
@@ -50,7 +52,10 @@ class User(Base):
     is_admin: Mapped[bool] = mapped_column(default=False)
     """Of the whole server."""
     is_disabled: Mapped[bool] = mapped_column(default=False)
+    inviter_id: Mapped[str | None] = mapped_column(ForeignKey("users.id"))
+    """The admin who made their link, and so could log in as them."""
     created_at: Mapped[float] = mapped_column(default=time.time)
+    inviter: Mapped["User | None"] = relationship(remote_side=id)
 
 
 class Workspace(Base):
@@ -77,20 +82,30 @@ class Token(Base):
     __tablename__ = "tokens"
     id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
     hash: Mapped[str] = mapped_column(unique=True)
-    user_id: Mapped[str] = mapped_column(ForeignKey("users.id"))
+    user_id: Mapped[str] = mapped_column(ForeignKey("users.id"), index=True)
+    kind: Mapped[TokenKind]
+    name: Mapped[str] = mapped_column(default="")
+    workspace: Mapped[str | None]
+    role: Mapped[Role | None]
+    """With `workspace`, the most that a limited token may do."""
+    parent_id: Mapped[str | None] = mapped_column(index=True)
+    """The limited token that made it."""
     created_at: Mapped[float] = mapped_column(default=time.time)
     expires_at: Mapped[float]
     revoked_at: Mapped[float | None]
     user: Mapped[User] = relationship(lazy="joined", innerjoin=True)
 
 
-class SecretKind(StrEnum):
-    SECRET = "secret"
-    """A value that specs may name under `secrets`."""
-    VARIABLE = "variable"
-    """A variable for providers, such as AWS_SECRET_ACCESS_KEY."""
-    FILE = "file"
-    """A file for providers, by its path in the home folder, such as `.kube/config`."""
+class LoginRequest(Base):
+    """A `skyplan login` that waits for somebody to confirm it in a browser."""
+
+    __tablename__ = "login_requests"
+    code: Mapped[str] = mapped_column(primary_key=True)
+    hash: Mapped[str] = mapped_column(unique=True)
+    address: Mapped[str]
+    expires_at: Mapped[float]
+    user_id: Mapped[str | None] = mapped_column(ForeignKey("users.id"))
+    """Who confirmed it."""
 
 
 class Secret(Base):
@@ -201,6 +216,37 @@ class Output(Base):
     """How many bytes the run had written by the end of these."""
     channel: Mapped[int]
     data: Mapped[bytes]
+
+
+class Snapshot(Base):
+    """What the dashboard last saw of a project. The three documents are the models of dashboard/snapshots.py."""
+
+    __tablename__ = "snapshots"
+    project_id: Mapped[str] = mapped_column(ForeignKey("projects.id"), primary_key=True)
+    state_version: Mapped[int] = mapped_column(default=-1)
+    """The version at which the last try began."""
+    tried_at: Mapped[float] = mapped_column(default=0)
+    took: Mapped[float] = mapped_column(default=0)
+    claimed_until: Mapped[float] = mapped_column(default=0)
+    viewed_at: Mapped[float] = mapped_column(default=0)
+    """When one of the project's own pages was last open."""
+    listed_at: Mapped[float] = mapped_column(default=0)
+    """When a page that lists it was last open."""
+    failures: Mapped[int] = mapped_column(default=0)
+    error: Mapped[str] = mapped_column(default="")
+    activity: Mapped[str] = mapped_column(default="none")
+    summary: Mapped[str | None] = mapped_column(deferred=True)
+    resources: Mapped[str | None] = mapped_column(deferred=True)
+    jobs: Mapped[str | None] = mapped_column(deferred=True)
+
+
+class Series(Base):
+    """The last day's readings of a cluster, a pool or a service."""
+
+    __tablename__ = "series"
+    project_id: Mapped[str] = mapped_column(ForeignKey("projects.id"), primary_key=True)
+    address: Mapped[str] = mapped_column(primary_key=True)
+    readings: Mapped[dict[str, Any]]
 
 
 class AuditEntry(Base):

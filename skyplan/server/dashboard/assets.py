@@ -3,6 +3,7 @@
 from fastapi import APIRouter
 from fastapi.responses import FileResponse
 
+from ..access import Public
 from ..errors import not_found
 from .rendering import HEADERS, STATIC
 
@@ -11,7 +12,7 @@ _TYPES = {"style.css": "text/css", "script.js": "text/javascript", "logo.svg": "
 
 
 @router.get("/static/{name}")
-async def static_file(name: str) -> FileResponse:
+async def static_file(name: str, _: Public) -> FileResponse:
     if name not in _TYPES:
         raise not_found("such file")
     headers = HEADERS | {"Cache-Control": "public, max-age=31536000, immutable"}

@@ -43,7 +43,9 @@ def upgrade() -> None:
         sa.Column("subject", sa.String(), nullable=True),
         sa.Column("is_admin", sa.Boolean(), nullable=False),
         sa.Column("is_disabled", sa.Boolean(), nullable=False),
+        sa.Column("inviter_id", sa.String(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["inviter_id"], ["users.id"], name=op.f("fk_users_inviter_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_users")),
         sa.UniqueConstraint("issuer", "subject", name=op.f("uq_users_issuer_subject")),
         sa.UniqueConstraint("name", name=op.f("uq_users_name")),
@@ -55,6 +57,17 @@ def upgrade() -> None:
         sa.Column("revision", sa.BigInteger(), nullable=False),
         sa.Column("sealed_ssh_key", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("name", name=op.f("pk_workspaces")),
+    )
+    op.create_table(
+        "login_requests",
+        sa.Column("code", sa.String(), nullable=False),
+        sa.Column("hash", sa.String(), nullable=False),
+        sa.Column("address", sa.String(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.Column("user_id", sa.String(), nullable=True),
+        sa.ForeignKeyConstraint(["user_id"], ["users.id"], name=op.f("fk_login_requests_user_id")),
+        sa.PrimaryKeyConstraint("code", name=op.f("pk_login_requests")),
+        sa.UniqueConstraint("hash", name=op.f("uq_login_requests_hash")),
     )
     op.create_table(
         "members",
@@ -105,6 +118,19 @@ def upgrade() -> None:
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("hash", sa.String(), nullable=False),
         sa.Column("user_id", sa.String(), nullable=False),
+        sa.Column(
+            "kind",
+            sa.Enum("link", "session", "login", "limited", "metrics", name="tokenkind", native_enum=False, length=20),
+            nullable=False,
+        ),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("workspace", sa.String(), nullable=True),
+        sa.Column(
+            "role",
+            sa.Enum("viewer", "user", "approver", "admin", name="role", native_enum=False, length=20),
+            nullable=True,
+        ),
+        sa.Column("parent_id", sa.String(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("expires_at", sa.Double(), nullable=False),
         sa.Column("revoked_at", sa.Double(), nullable=True),
@@ -112,6 +138,8 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_tokens")),
         sa.UniqueConstraint("hash", name=op.f("uq_tokens_hash")),
     )
+    op.create_index(op.f("ix_tokens_parent_id"), "tokens", ["parent_id"], unique=False)
+    op.create_index(op.f("ix_tokens_user_id"), "tokens", ["user_id"], unique=False)
     op.create_table(
         "blobs",
         sa.Column("project_id", sa.String(), nullable=False),
@@ -166,6 +194,32 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_plans_project_id"), "plans", ["project_id"], unique=False)
     op.create_index(op.f("ix_plans_status"), "plans", ["status"], unique=False)
+    op.create_table(
+        "series",
+        sa.Column("project_id", sa.String(), nullable=False),
+        sa.Column("address", sa.String(), nullable=False),
+        sa.Column("readings", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["project_id"], ["projects.id"], name=op.f("fk_series_project_id")),
+        sa.PrimaryKeyConstraint("project_id", "address", name=op.f("pk_series")),
+    )
+    op.create_table(
+        "snapshots",
+        sa.Column("project_id", sa.String(), nullable=False),
+        sa.Column("state_version", sa.BigInteger(), nullable=False),
+        sa.Column("tried_at", sa.Double(), nullable=False),
+        sa.Column("took", sa.Double(), nullable=False),
+        sa.Column("claimed_until", sa.Double(), nullable=False),
+        sa.Column("viewed_at", sa.Double(), nullable=False),
+        sa.Column("listed_at", sa.Double(), nullable=False),
+        sa.Column("failures", sa.BigInteger(), nullable=False),
+        sa.Column("error", sa.String(), nullable=False),
+        sa.Column("activity", sa.String(), nullable=False),
+        sa.Column("summary", sa.String(), nullable=True),
+        sa.Column("resources", sa.String(), nullable=True),
+        sa.Column("jobs", sa.String(), nullable=True),
+        sa.ForeignKeyConstraint(["project_id"], ["projects.id"], name=op.f("fk_snapshots_project_id")),
+        sa.PrimaryKeyConstraint("project_id", name=op.f("pk_snapshots")),
+    )
     op.create_table(
         "runs",
         sa.Column("id", sa.String(), nullable=False),
