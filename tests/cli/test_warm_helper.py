@@ -92,11 +92,12 @@ def test_a_warm_command_has_its_own_variables_files_signals_and_code(warm, works
 
 
 def test_a_helper_serves_its_own_terminal_alone_and_ends_with_it(warm):
+    # As make does. The C library then leaves other signals ignored than after a fork.
+    spawn = "import os, sys; os.waitpid(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)"
     keyboard, terminal = pty.openpty()
     script = '"$@" sync c 2>/dev/null; read line; "$@" sync c 2>said; echo done >>said; read line'
-    shell = subprocess.Popen(
-        ["sh", "-c", script, "sh", *SKYPLAN], cwd=warm.workspace.folder, stdin=terminal, start_new_session=True
-    )
+    argv = ["sh", "-c", script, "sh", sys.executable, "-c", spawn, *SKYPLAN]
+    shell = subprocess.Popen(argv, cwd=warm.workspace.folder, stdin=terminal, start_new_session=True)
     with shell, open(keyboard, "wb", 0) as typed:
         os.close(terminal)
         helper = eventually(warm.listening)

@@ -13,7 +13,9 @@ _DEFAULT_SECONDS = 600
 # What Python and its libraries read as they start. The helper gets no other variable, and so no secret.
 _AT_START = {SETTING, "HOME", "PATH", "LANG", "LANGUAGE", "TZ", "TMPDIR", "TEMP", "TMP"}
 _AT_START_PREFIXES = ("PYTHON", "PYDANTIC_", "LC_", "LD_", "OPENSSL_", "CRYPTOGRAPHY_")
-_INHERITED = ("Umask", "Uid", "Gid", "Groups", "SigIgn", "Cap", "NoNewPrivs", "Seccomp", "Cpus_allowed:")
+_INHERITED = ("Umask", "Uid", "Gid", "Groups", "Cap", "NoNewPrivs", "Seccomp", "Cpus_allowed")
+# Whether the C library's own signals are ignored depends on how a process was started, and changes as it runs.
+_STANDARD_SIGNALS = (1 << 31) - 1
 
 
 def idle_seconds() -> int:
@@ -34,7 +36,9 @@ def circumstances(pid: int) -> list[object]:
     found: list[object] = [os.getsid(pid), os.getpriority(os.PRIO_PROCESS, pid), root.st_dev, root.st_ino]
     found += [os.readlink(f"{folder}/ns/{name}") for name in sorted(os.listdir(f"{folder}/ns"))]
     with open(f"{folder}/status", errors="replace") as status:
-        found += [line for line in status if line.startswith(_INHERITED)]
+        fields = dict(line.split(":", 1) for line in status)
+    found += [value for name, value in fields.items() if name.startswith(_INHERITED)]
+    found.append(int(fields["SigIgn"], 16) & _STANDARD_SIGNALS)
     for name in ("cgroup", "limits", "attr/current"):
         # Not every kernel has all of these.
         with suppress(OSError), open(f"{folder}/{name}", "rb") as file:
