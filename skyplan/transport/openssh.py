@@ -96,8 +96,9 @@ class Master:
         self._broken = False
         self._probing = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
-        # A socket's path must be short, which that of TMPDIR often is not.
-        self._folder = Path(tempfile.mkdtemp(prefix="skyplan-ssh-", dir="/tmp"))
+        # A socket's path must be short, which that of TMPDIR often is not. A server's runner may not write in /tmp.
+        place = "/tmp" if owns_process(target.caller) else None
+        self._folder = Path(tempfile.mkdtemp(prefix="skyplan-ssh-", dir=place))
         self._socket = str(settings.control_path if users_own else self._folder / "master")
         try:
             self._options = _login_options(target, settings, self._folder)
