@@ -19,7 +19,7 @@ from skyplan.provider import (
     TransientError,
     require,
 )
-from skyplan.provider.kit import KeyFile, error_for, first_setting, service_url
+from skyplan.provider.kit import KeyFile, error_for, first_setting, region_in_host, service_url
 
 LOG_IN = "Put `iam_api_key` in ~/.ibm/credentials.yaml, or set IBMCLOUD_API_KEY"
 _TAGGING = "https://tags.global-search-tagging.cloud.ibm.com"
@@ -109,7 +109,8 @@ class Session:
         return {"resource_group": {"id": group}} if group else {}
 
     def endpoint(self, region: str) -> str:
-        return (self._config.endpoint_url or f"https://{region}.iaas.cloud.ibm.com/v1").rstrip("/")
+        usual = f"https://{region_in_host(region)}.iaas.cloud.ibm.com/v1"
+        return (self._config.endpoint_url or usual).rstrip("/")
 
     def call(self, region: str, method: str, *args: Any, **options: Any) -> Any:
         with _translated():

@@ -89,6 +89,9 @@ class KubernetesProvider(
 
     def _api(self, context: str) -> Api:
         context = context or self.default_regions()[0]
+        if self.context.is_hosted and context not in self.default_regions():
+            message = f'the context "{context}" is not one that the workspace gives {self.context.name}'
+            raise InvalidError(message, "Leave it out of `infra`, or ask an admin to list it under `regions`.")
         with self._opening[context]:
             if context not in self._apis:
                 self._apis[context] = self._contexts.open(context)

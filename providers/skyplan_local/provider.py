@@ -1,13 +1,14 @@
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_data_path
 
-from skyplan.provider import Identity, ProcessTransport, ProviderConfig, Transport
+from skyplan.provider import Caller, Identity, ProcessTransport, ProviderConfig, Transport
 from skyplan.provider.kit import AcceleratorText, FolderProvider, Host
 
 
@@ -16,6 +17,18 @@ class LocalConfig(ProviderConfig):
     """The folder that holds the nodes. The default is `SKYPLAN_LOCAL_ROOT`, or else the user's data folder."""
     accelerators: AcceleratorText | None = None
     """This machine's GPUs, such as `A100:8`. The default is what `nvidia-smi` reports."""
+
+
+class _NodeTransport(ProcessTransport):
+    def __init__(self, environment: Mapping[str, str], caller: Caller) -> None:
+        super().__init__(environment, caller)
+        self._wrapper = caller.wrapper
+
+    def execute(self, argv: Sequence[str], *streams: Any, **named: Any) -> int:
+        return super().execute([*self._wrapper, *argv], *streams, **named)
+
+    def terminal(self, argv: Sequence[str]) -> int:
+        return super().terminal([*self._wrapper, *argv])
 
 
 class LocalProvider(FolderProvider[LocalConfig]):
@@ -44,7 +57,7 @@ class LocalProvider(FolderProvider[LocalConfig]):
         return [Host("localhost", os.path.abspath(root), self.config.accelerators)]
 
     def reach(self, host: Host, environment: Mapping[str, str]) -> Transport:
-        return ProcessTransport(environment, self.context.caller)
+        return _NodeTransport(environment, self.context.caller)
 
     def addresses(self, host: Host, arrived_at: str | None) -> tuple[str, str]:
         return "127.0.0.1", "127.0.0.1"

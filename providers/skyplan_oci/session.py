@@ -18,7 +18,7 @@ from skyplan.provider import (
     TransientError,
     require,
 )
-from skyplan.provider.kit import error_for
+from skyplan.provider.kit import error_for, region_in_host
 
 LOG_IN = "Run `oci setup config`, which writes ~/.oci/config"
 
@@ -121,7 +121,7 @@ class Session:
                 "storage": oci.core.BlockstorageClient,
             }
             self._clients[service, region] = (kinds.get(service) or oci.identity.IdentityClient)(
-                settings | {"region": region or self.setting("region")},
+                settings | {"region": region_in_host(region or self.setting("region"))},
                 signer=signer,
                 retry_strategy=oci.retry.NoneRetryStrategy(),
                 circuit_breaker_strategy=oci.circuit_breaker.NoCircuitBreakerStrategy(),

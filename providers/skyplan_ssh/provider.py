@@ -3,7 +3,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from skyplan.provider import Cluster, Identity, Listing, Node, Query, Transport
+from skyplan.provider import Cluster, Identity, InvalidError, Listing, Node, Query, Transport
 from skyplan.provider.kit import ConnectLock, FolderProvider, Host, SshTarget, head_first
 
 from .config import HostKeys, SshConfig
@@ -56,8 +56,16 @@ class SshProvider(FolderProvider[SshConfig]):
         self._pinned |= {node.data["host"]: node.data["host_key"] for node in query.known if node.data.get("host_key")}
         return super().list_nodes(query)
 
+    def _access_to(self, host: Host) -> Mapping[str, Any]:
+        """A node records how its host was reached, which a team server does not take from a state."""
+        if not self.context.is_hosted:
+            return host.access
+        if listed := next((own for own in self._hosts if own.name == host.name), None):
+            return listed.access
+        raise InvalidError(f"{host.name} is not among the hosts of {self.context.name}", "Ask an admin to add it.")
+
     def _target(self, host: Host) -> SshTarget:
-        access = host.access
+        access = self._access_to(host)
         keys = [self.context.path(key) for key in (access.get("identity_file"), self.context.identity_file) if key]
         # A teammate has a key of their own, and may not have the one that the spec names.
         if own := self.context.caller.environ.get("SKYPLAN_SSH_KEY"):

@@ -1,11 +1,14 @@
 """What an operation is given when a team server runs it."""
 
-from dataclasses import dataclass
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Protocol
 
 from .base import Model
 from .caller import Caller
+from .errors import SkyplanError
 from .plan import Plan
 from .spec import Backend
 from .workspaces import WorkspaceSettings
@@ -59,10 +62,27 @@ class Workspace:
     backend: Backend
     settings: WorkspaceSettings
     root: Path
-    """The bundle. No path of the spec may leave it."""
+    """The bundle, with no link in this path. No path of the spec may leave it."""
     folder: Path
     """Where this server keeps the workspace's caches and its `local` nodes."""
     credentials: Caller
     """For providers, buckets and SSH. The spec never sees its files or variables."""
     storage: Storage
     controllers: Controllers
+    local_login: Caller
+    """What `local` nodes start from, which has none of the credentials."""
+    secrets: Mapping[str, str] = field(repr=False)
+    """For the entries of `secrets` alone, since envs and expressions are shown in plans."""
+
+    def holds(self, path: str | Path) -> bool:
+        """Whether it is in the bundle, once links are followed."""
+        return "\0" not in str(path) and Path(os.path.realpath(path)).is_relative_to(self.root)
+
+    def lacks_provider(self, name: str) -> SkyplanError:
+        names = ", ".join(self.settings.provider_entries)
+        return SkyplanError(
+            f'the workspace "{self.backend.workspace}" does not allow the provider "{name}"',
+            f"Use one of its providers ({names}), or ask an admin to add this one."
+            if names
+            else "Ask an admin to add it.",
+        )

@@ -116,12 +116,12 @@ class Market:
     @cached_property
     def _unnamed(self) -> list[str]:
         """The providers for a cluster that names none. Offline, credentials have no part in choosing them."""
-        names = list(self._desired.declared)
+        names, on_offer = list(self._desired.declared), self._providers.on_offer
         if not names and self._offline:
-            names = [name for name in sorted(installed()) if self._has_prices(name) and not self._by_name_only(name)]
-            self._left_out |= dict.fromkeys(set(installed()) - set(names), "searched only when named")
+            names = [name for name in on_offer if self._has_prices(name) and not self._by_name_only(name)]
+            self._left_out |= dict.fromkeys(set(on_offer) - set(names), "searched only when named")
             return names
-        names = names or [name for name in sorted(installed()) if self._usable_unasked(name)]
+        names = names or [name for name in on_offer if self._usable_unasked(name)]
         return [name for name in names if not self._by_name_only(name)]
 
     def _by_name_only(self, name: str) -> bool:

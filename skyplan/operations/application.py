@@ -41,6 +41,10 @@ class Application:
             plan = within_stated_prices(plan, session.kinds, world)
         seen = session.seen(world)
         self._check(plan, seen, world)
+        if workspace := session.project.caller.workspace:
+            from .workspace_rules import check_in_workspace
+
+            check_in_workspace(plan, workspace, session, seen, world)
         if gate := session.project.caller.gate:
             from .commitment import commitment_of
 

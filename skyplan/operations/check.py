@@ -6,7 +6,7 @@ from pathlib import Path
 
 from skyplan.concurrency.threads import parallel_map
 from skyplan.provider import Query
-from skyplan.provider.registry import Providers, installed
+from skyplan.provider.registry import Providers
 from skyplan_schemas.caller import Caller
 from skyplan_schemas.errors import SkyplanError
 
@@ -23,9 +23,10 @@ class Verdict:
 
 
 def check_providers(caller: Caller, project: Project | None) -> list[Verdict]:
-    """The spec's providers or, if it names none, every installed one."""
+    """The workspace's providers, or the spec's, or if it names none every installed one."""
     entries = project.desired.providers if project else {}
-    names = list(entries) or sorted(installed())
+    if caller.workspace:
+        entries = caller.workspace.settings.provider_entries
 
     def examine(name: str) -> str:
         provider = providers[name]
@@ -41,6 +42,7 @@ def check_providers(caller: Caller, project: Project | None) -> list[Verdict]:
         return identity.description or identity.account
 
     with closing(Providers(entries, project.folder if project else Path.cwd(), caller)) as providers:
+        names = list(entries) or providers.on_offer
         results = parallel_map(examine, names)
     return [
         Verdict(name, bool(entries), True, result)

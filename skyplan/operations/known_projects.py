@@ -34,6 +34,9 @@ def remember(project: Project) -> None:
     """It is only an aid to later listings, so a failure to write is no error."""
     key = hashlib.sha256(os.fsencode(project.folder / project.name)).hexdigest()[:32]
     path = _index(project.caller) / key
+    if project.caller.workspace:
+        # A runner can open no state but its own project's.
+        return
     with suppress(OSError, ValueError, StateError):
         entry = _Entry(project=project.name, folder=str(project.folder), backend=project.backend)
         data = entry.model_dump_json().encode()

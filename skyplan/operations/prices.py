@@ -128,13 +128,15 @@ def list_offers(
     """Every zone's offers, cheapest first. Clouds are listed from the catalog, with no credentials."""
     problems: list[Problem] = []
     entries = project.provider_entries(Recorded(project.name)) if project else {}
-    names = ProviderNames.of(entries, problems)
+    names = ProviderNames.of(entries, problems, caller.workspace)
     place = names.resolve(infra, None, "--infra") if infra else Infra()
     if problems:
         raise ProblemsError(problems)
     wishes = [replace(wish, wanted=wish.wanted.but(region=place.region, zone=place.zone)) for wish in wishes]
     catalog = Catalog()
     declared = list(project.desired.declared) if project and project.document and not place.provider else []
+    if caller.workspace and not (declared := declared or names.declared):
+        raise SkyplanError("the workspace has no providers", "Ask an admin to add one.")
     chosen = [place.provider] if place.provider else declared or _usual_catalogs(catalog)
     if not chosen:
         raise SkyplanError(f"{catalog.folder} holds no prices", "SKYPLAN_CATALOG names a folder of PROVIDER/vms.csv.")

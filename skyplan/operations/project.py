@@ -24,6 +24,7 @@ from skyplan_schemas.errors import Problem, ProblemsError, SkyplanError, did_you
 from skyplan_schemas.records import ClusterRecord, HistoryEntry, Recorded
 from skyplan_schemas.request import Desired, ProviderEntry
 from skyplan_schemas.spec import Backend, Policy
+from skyplan_schemas.tightening import policy_for
 from skyplan_schemas.world import Options
 from skyplan_state.database import MovedError
 from skyplan_state.home import LocalHome, StateHome
@@ -118,7 +119,7 @@ class Project:
     @property
     def policy(self) -> Policy:
         """For commands that act on what was last applied, and so do not need the spec to load."""
-        return self.desired_if_valid.policy
+        return loaded.desired.policy if (loaded := self._loaded_if_valid) else policy_for(self.caller, Policy())
 
     @property
     def spec_file(self) -> str:
@@ -159,7 +160,10 @@ class Project:
 
     def secret(self, cluster: str, name: str) -> str | None:
         loaded = self._loaded_if_valid
-        return self.inputs.value_of(name, loaded.written_secrets.get(cluster, {}).get(name) if loaded else None)
+        written = loaded.written_secrets.get(cluster, {}).get(name) if loaded else None
+        if written is None and self.caller.workspace:
+            written = self.caller.workspace.secrets.get(name)
+        return self.inputs.value_of(name, written)
 
     @cached_property
     def listings(self) -> Listings:

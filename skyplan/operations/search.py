@@ -10,7 +10,7 @@ from skyplan.concurrency.threads import parallel_map
 from skyplan.engine.observe import query_for
 from skyplan.provider import Listing, Node, Offer, Query, ResourceRequest
 from skyplan.provider.kit.offers import asked_spelling
-from skyplan.provider.registry import Providers, installed
+from skyplan.provider.registry import Providers
 from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.fit import shape_misfits
 from skyplan_schemas.machines import Site
@@ -33,7 +33,7 @@ def providers_at_hand(providers: Providers) -> list[str]:
         # `local` has no account, and so is always at hand.
         return (traits.by_name_only and not traits.own_machines) or providers[name].has_credentials()
 
-    names = sorted(installed())
+    names = providers.on_offer
     return [name for name, answer in zip(names, parallel_map(usable, names, 1), strict=True) if answer is True]
 
 

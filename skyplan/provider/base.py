@@ -31,6 +31,8 @@ class Context:
     proxy_jump: str | None = None
     caller: Caller = field(default_factory=Caller.of_process)
     """Read credentials from its `environ` and `home`, and never from the process."""
+    is_hosted: bool = False
+    """Whether a team server runs it. It may then reach only what its settings name, and not what a record does."""
 
     def path(self, written: str) -> Path:
         return self.folder / self.caller.path(written)

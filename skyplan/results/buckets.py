@@ -42,7 +42,7 @@ class ResultsBucket:
     def __init__(self, place: BucketPlace, project: str, caller: Caller) -> None:
         self._url = place.url
         self._prefix = f"{project}/"
-        caller = _with_own_keys(caller, place.variable_prefix)
+        caller = _with_own_keys(caller.credentials_for(place.endpoint_url), place.variable_prefix)
         self._store = open_store(
             place.url, caller, endpoint_url=place.endpoint_url, region=place.region, profile=place.profile
         )

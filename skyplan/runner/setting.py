@@ -19,16 +19,27 @@ def _credentials(task: Task, name: str) -> Caller:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
         path.chmod(0o600)
-    return Caller(name, home, {**os.environ, **task.variables, "HOME": str(home), "SKYPLAN_SSH_KEY": str(key)})
+    environ = {**os.environ, **task.variables, "HOME": str(home), "SKYPLAN_SSH_KEY": str(key)}
+    urls = [value for variable, value in task.variables.items() if "_ENDPOINT_URL" in variable]
+    urls += [settings.get("endpoint_url") for settings in task.settings.providers.values()]
+    return Caller(name, home, environ, endpoints=frozenset(str(url).rstrip("/") for url in urls if url))
+
+
+def _local_login(task: Task, name: str, wrapper: tuple[str, ...] = ()) -> Caller:
+    """Its folders last, since nodes outlive this runner."""
+    home, temporary = task.folder / "data" / "home", task.folder / "data" / "tmp"
+    for folder in (home, temporary):
+        folder.mkdir(parents=True, exist_ok=True)
+    return Caller(name, home, {**os.environ, "TMPDIR": str(temporary)}, wrapper=wrapper)
 
 
 def enter(task: Task, host: Host) -> tuple[Caller, Path]:
     """Returns whom the command acts for, and the folder that its source's paths start from."""
+    if task.own_root:
+        return Caller.of_process(), task.own_root
     if task.is_run:
         # Its output is a log, so nothing in it may be redrawn.
         os.environ["CI"] = "1"
-    if task.own_root:
-        return Caller.of_process(), task.own_root
     (task.scratch / "tmp").mkdir(mode=0o700, parents=True)
     task.folder.mkdir(parents=True, exist_ok=True)
     folders = {f"XDG_{kind.upper()}_HOME": str(task.folder / kind) for kind in ("cache", "data", "state")}
@@ -37,6 +48,15 @@ def enter(task: Task, host: Host) -> tuple[Caller, Path]:
     tempfile.tempdir = None
     source, name = task.request.source, f"{task.user}@{task.backend.workspace}"
     root = unpacked(host, task.folder / "projects" / task.project, source.bundle if source else None)
-    workspace = Workspace(task.backend, task.settings, root, task.folder, _credentials(task, name), host, host)
-    environ = {**(source.environ if source else {}), **task.secrets, **folders}
-    return Caller(name, task.folder, environ, workspace), root
+    workspace = Workspace(
+        backend=task.backend,
+        settings=task.settings,
+        root=root.resolve(),
+        folder=task.folder,
+        credentials=_credentials(task, name),
+        storage=host,
+        controllers=host,
+        local_login=_local_login(task, name),
+        secrets=task.secrets,
+    )
+    return Caller(name, task.folder, source.environ if source else {}, workspace), root

@@ -14,6 +14,8 @@ from skyplan_schemas.errors import SkyplanError
 
 
 def explicit_key(ssh: SshAccess, folder: Path, caller: Caller) -> Path | None:
+    # On a team server this is always set, to the workspace's key.
+    caller = caller.credentials
     if given := caller.environ.get("SKYPLAN_SSH_KEY"):
         if "PRIVATE KEY" in given:
             raise SkyplanError(

@@ -33,10 +33,13 @@ def _matches(pattern: str, folder: Path, caller: Caller) -> list[Path]:
     if "\0" in pattern:
         return []
     written = str(caller.path(pattern))
+    caller.check_inside(folder / written, pattern)
     if os.path.lexists(folder / written):
         found = [written]
     else:
         found = sorted(glob.glob(written, root_dir=folder, recursive=True))
+    for name in found:
+        caller.check_inside(folder / name, f"a match of {pattern}")
     return [Path(os.path.relpath(folder / name)) for name in found if not os.path.isdir(folder / name)]
 
 
@@ -75,7 +78,11 @@ class _Joiner:
                     self._include(path, pattern, chain, defaults)
 
     def _files(self, pattern: str, holder: Path) -> list[Path]:
-        paths = _matches(pattern, holder.parent, self._caller)
+        try:
+            paths = _matches(pattern, holder.parent, self._caller)
+        except SkyplanError as error:
+            self._problem(error.message, error.hint, pattern)
+            return []
         if set(pattern) & set("*?["):
             paths = [path for path in paths if os.path.realpath(path) != os.path.realpath(holder)]
         if not paths:
@@ -182,7 +189,12 @@ def included_texts(text: str, folder: Path, caller: Caller) -> Iterator[tuple[st
         if (patterns := _patterns_in(text)) is None:
             yield None
             continue
-        for path in (path for pattern in patterns for path in _matches(pattern, folder, caller)):
+        try:
+            paths = [path for pattern in patterns for path in _matches(pattern, folder, caller)]
+        except SkyplanError:
+            yield None
+            continue
+        for path in paths:
             if (real := os.path.realpath(path)) in seen:
                 continue
             seen.add(real)

@@ -10,8 +10,10 @@ from pydantic import BaseModel
 from skyplan_schemas.addresses import Address, KindName
 from skyplan_schemas.base import check_name, check_variable_name, listed
 from skyplan_schemas.cluster import Cluster
+from skyplan_schemas.confinement import overreach_in
 from skyplan_schemas.errors import Place, Problem, ProblemsError, did_you_mean
 from skyplan_schemas.request import ClusterRequest, Desired
+from skyplan_schemas.tightening import policy_for
 from skyplan_schemas.top_level import Spec
 
 from .blocks import SINGLE_BLOCKS, TASK_BLOCKS
@@ -31,7 +33,7 @@ from .overrides import override_resources
 from .paths import rebase_paths
 from .skypilot import fill_variables
 from .task import BodyT, Task
-from .tree import Map, as_tree, key_in, marked, place_of
+from .tree import Map, as_tree, key_in, marked, place_at, place_of
 
 EntryT = TypeVar("EntryT", bound=BaseModel)
 
@@ -95,7 +97,14 @@ class Loader:
             Spec, marked(Map({key: self.top[key] for key in self.top if key not in apart}), self.top), "", self.problems
         )
         self.spec = checked or Spec(project=document.project)
-        self.providers = ProviderNames(self.top.get("providers"), self.spec.ssh, self.problems)
+        workspace = inputs.caller.workspace
+        is_for_a_server = bool(document.backend and document.backend.server) and not workspace
+        self.providers = ProviderNames(
+            self.top.get("providers"), self.spec.ssh, self.problems, workspace, any_name=is_for_a_server
+        )
+        if workspace and self.tree.get("controller") is not None:
+            hint = "Remove it. The server is the controller."
+            self._problem('a spec cannot set "controller" on a team server', hint, key_in(self.tree, "controller"))
         self.members.read()
         for block in (self.tree.keys() & TASK_BLOCKS.keys()) - {kind.block for kind in kinds}:
             self._problem(f'this version of skyplan cannot apply "{block}"', "Remove it.", key_in(self.tree, block))
@@ -172,7 +181,7 @@ class Loader:
             requests=requests,
             providers=self.providers.entries,
             declared=self.providers.declared,
-            policy=spec.policy,
+            policy=policy_for(self.inputs.caller, spec.policy),
             outputs=spec.outputs,
             moves=moves,
             groups={address: self.named(key) for key, address in self._group_addresses().items()},
@@ -279,6 +288,12 @@ class Loader:
         if request.state != "terminated":
             self.refusals[member.address] = member.refusals
         task = Task(member.name, request, body, normaliser.local_path, member, self.problems)
+        for path, message, hint in overreach_in(request, self.inputs.caller):
+            # The project's `ssh` is not a part of the body.
+            if path[0] == "ssh" and path[1] not in cluster.ssh.model_fields_set:
+                self.problems.append(Problem(message, hint, place_at(self.top, path, None)))
+            else:
+                task.problem(message, hint, *path)
         if cluster.schedule and member.kind != KindName.CLUSTER:
             hint = "The controller starts and stops these machines as the work needs."
             task.problem('"schedule" is for clusters', hint, "schedule")

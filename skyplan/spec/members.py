@@ -262,6 +262,7 @@ class Members:
 
     def _open(self, path: Path, written: str) -> TaskFile | None:
         try:
+            self.document.caller.check_inside(path, written)
             file = TaskFile.of(read_documents(path, "task file", self.problems), path.stem)
         except SkyplanError as error:
             self.problems += [Problem(p.message, p.hint, p.place or place_of(written)) for p in error.problems]

@@ -27,6 +27,14 @@ from .tree import Map, key_in, place_of
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
+def _found_in(tree: object, text: str) -> object:
+    """The text as it was written there, which knows its place."""
+    if isinstance(tree, dict | list):
+        found = (_found_in(item, text) for item in (tree.values() if isinstance(tree, dict) else tree))
+        return next(filter(None, found), None)
+    return tree if tree == text else None
+
+
 @dataclass
 class Normaliser:
     kind: str
@@ -109,9 +117,20 @@ class Normaliser:
             mounts[path] = mount
         return mounts
 
+    def _refuse_outside(self, written: str) -> None:
+        if self.caller.workspace is None:
+            return
+        try:
+            self.caller.check_inside(self.paths_from / self.caller.path(written), written)
+        except SkyplanError as error:
+            self.refusals.append(
+                Problem(error.message, error.hint, place_of(_found_in(self.body, written)), self.within)
+            )
+
     def local_path(self, written: str) -> str:
         if self._refuse_control_characters(written):
             return written
+        self._refuse_outside(written)
         if written.startswith(("~", "/")):
             return posixpath.normpath(written)
         return Path(os.path.relpath(self.paths_from / written, self.folder)).as_posix()
@@ -152,7 +171,8 @@ class Normaliser:
         if PUBLIC_KEY.fullmatch(written.strip()):
             return [written.strip()]
         try:
-            lines = read_text(self.paths_from / self.caller.path(written), "public key").split("\n")
+            self.caller.check_inside(path := self.paths_from / self.caller.path(written), written)
+            lines = read_text(path, "public key").split("\n")
         except SkyplanError as error:
             self._refuse(error.message, error.hint, "ssh")
             return []

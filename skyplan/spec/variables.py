@@ -91,6 +91,7 @@ def variable_values(declared: Map, inputs: Inputs, problems: list[Problem]) -> d
     environ, sources = inputs.caller.environ, _Sources(declared, problems)
     if declared:
         for path in files_in_environment(environ):
+            inputs.caller.check_inside(path, f"{path}, which {FILE_VARIABLE} names,")
             sources.take_file(path, f"var file of {FILE_VARIABLE},")
     for name, key in _in_environment(declared, environ):
         sources.take_text(name, environ[key], key)

@@ -49,6 +49,9 @@ def private_folder(spec_folder: Path) -> Path:
 
 def user_folder(caller: Caller) -> Path:
     """Where skyplan keeps what belongs to a person and to no one project."""
+    if caller.workspace:
+        # Its variables are the client's, and must not choose a folder on the server.
+        return caller.workspace.folder / "state" / "skyplan"
     if caller.environ is os.environ:
         return user_state_path("skyplan")
     return caller.path(caller.environ.get("XDG_STATE_HOME") or "~/.local/state") / "skyplan"

@@ -25,8 +25,8 @@ class Store(ABC):
     def __init__(
         self, bucket: Bucket, account: Mapping[str, Any], variables: Mapping[str, str], caller: Caller
     ) -> None:
-        self.caller = caller
-        self.bucket = as_reached(bucket, account, caller)
+        self.bucket = as_reached(bucket, account, caller.credentials)
+        self.caller = caller.credentials_for(self.bucket.endpoint_url)
         self.account = account
         self.region = bucket.region or account.get("region")
         self.variables = variables

@@ -22,6 +22,7 @@ from skyplan_schemas.records import ClusterRecord, HistoryEntry, Recorded
 from skyplan_schemas.request import Desired
 from skyplan_schemas.schedule import ScheduleProgress, Switch
 from skyplan_schemas.spec import Policy
+from skyplan_schemas.tightening import policy_for
 from skyplan_schemas.world import Options, World
 
 from .apply import ClusterApplier
@@ -33,7 +34,7 @@ from .planning.schedules import due_switch, is_scheduled
 def _plan(run: Run, record: ClusterRecord, switch: Switch) -> ClusterChange | None:
     """The plan of `skyplan start` or `skyplan stop`, under the policy that was last applied."""
     name, state = record.name, run.store.read()
-    policy = Policy() if switch.stops else Policy.model_validate(state.policy)
+    policy = Policy() if switch.stops else policy_for(run.local_inputs.caller, Policy.model_validate(state.policy))
     requests: dict[str, Mapping[str, object]] = {
         KindName.CLUSTER: {name: record.request},
         KindName.VOLUME: {volume.name: volume.request for volume in state.volumes.values()},

@@ -24,7 +24,9 @@ class MissingFileError(SkyplanError):
 
 
 def _path(inputs: LocalInputs, written: str) -> Path:
-    return inputs.folder / inputs.caller.path(written)
+    path = inputs.folder / inputs.caller.path(written)
+    inputs.caller.check_inside(path, written)
+    return path
 
 
 def _read(inputs: LocalInputs, written: str) -> str:

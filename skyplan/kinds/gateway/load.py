@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from skyplan_schemas.addresses import KindName
+from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.gateway import Gateway, GatewayKeys, GatewayRequest
 from skyplan_schemas.service import Tls
 from skyplan_schemas.service_records import ServiceRequest
@@ -56,9 +57,10 @@ def _digests(loader: "Loader", keys: GatewayKeys, services: Mapping[str, Service
     paths += [keys.acme.trusted_root] if keys.acme and keys.acme.trusted_root else []
     digests = {}
     for path in paths:
-        with suppress(OSError, ValueError):
-            content = (loader.document.path.parent / loader.inputs.caller.path(path)).read_bytes()
-            digests[path] = hashlib.sha256(content).hexdigest()[:16]
+        with suppress(OSError, ValueError, SkyplanError):
+            file = loader.document.path.parent / loader.inputs.caller.path(path)
+            loader.inputs.caller.check_inside(file, path)
+            digests[path] = hashlib.sha256(file.read_bytes()).hexdigest()[:16]
     return digests
 
 

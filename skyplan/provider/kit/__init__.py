@@ -76,6 +76,7 @@ if TYPE_CHECKING:
     from .on_node import RefusedError, check_rights, fetch, fetch_json, head_last, spare_volumes, with_retries
     from .overrides import read_block
     from .own_key import Call, OwnKey, StopsWithOwnKey, own_key_obstacles
+    from .region_names import region_in_host
     from .rest import RestProvider
     from .retagging import node_tags, relabelled
     from .shares import cpus_to_ask, memory_to_ask
@@ -204,6 +205,7 @@ __all__ = [
     "read_block",
     "read_group",
     "read_name",
+    "region_in_host",
     "relabelled",
     "rented_id",
     "require_same_total",

@@ -28,8 +28,8 @@ def open_transport(provider: Provider[Any], cluster: Cluster, node: NodeRecord, 
     """It leads into the node's container, if there is one."""
     ssh = cluster.request.ssh
     key = local_inputs.key_path(ssh) if provider.traits.needs_key else None
-    transport = provider.connect(
-        cluster, node, Login(key, ssh.user, ssh.proxy_jump, node.host_key, caller=local_inputs.caller)
-    )
+    caller = local_inputs.caller
+    jump = caller.workspace.settings.proxy_jump if caller.workspace else ssh.proxy_jump
+    transport = provider.connect(cluster, node, Login(key, ssh.user, jump, node.host_key, caller=caller.credentials))
     wanted = cluster.resources.container and "resources.container" not in provider.traits.honours
     return ContainerTransport(transport) if wanted or CONTAINER in node.markers else transport
