@@ -187,6 +187,7 @@ class Scanner:
         with self._scanning:
             if (written, is_workdir) not in self._scans:
                 path = Path(os.path.realpath(self._folder / self._caller.path(to_local(written))))
+                self._caller.check_inside(path, written)
                 if path.is_relative_to(os.path.realpath(self._folder / ".skyplan")):
                     raise SkyplanError(f"{written} is part of the state, which is never uploaded", "Name another path.")
                 try:
