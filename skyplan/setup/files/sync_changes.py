@@ -142,8 +142,7 @@ class _Decider:
             raise SkyplanError(
                 f"cannot upload to {shown(path)}, which skyplan needs to manage the node", "Name another path."
             )
-        is_there = found.is_folder if digest == FOLDER else found.equals(digest) and not may_be_leaving
-        if is_there and not blocker:
+        if not blocker and (found.is_folder if digest == FOLDER else found.equals(digest) and not may_be_leaving):
             is_ours = FOLDER in self.journal.digests.get(path, ()) if digest == FOLDER else self._is_ours(path)
             self.changes.records[path] = digest if is_ours else FOUND + digest
             return
