@@ -1,7 +1,7 @@
 """What a client and a team server say to each other."""
 
 from enum import IntEnum, StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
@@ -32,11 +32,13 @@ RUN_COMMANDS = {"apply": Role.USER, "destroy": Role.USER, "start": Role.USER, "s
 # These are calls: they talk to one client, and end when it leaves. A command in neither table is refused.
 CALL_COMMANDS = {
     "cost": Role.VIEWER,
+    "follow": Role.VIEWER,
     "jobs list": Role.VIEWER,
     "jobs wait": Role.VIEWER,
     "logs": Role.VIEWER,
     "offers": Role.VIEWER,
     "output": Role.VIEWER,
+    "services ca": Role.VIEWER,
     "services list": Role.VIEWER,
     "state history": Role.VIEWER,
     "state list": Role.VIEWER,
@@ -53,6 +55,8 @@ CALL_COMMANDS = {
     "sync": Role.USER,
     "force-unlock": Role.ADMIN,
     "import": Role.ADMIN,
+    "state check": Role.ADMIN,
+    "state moved": Role.ADMIN,
     "state recover": Role.ADMIN,
     "state rm": Role.ADMIN,
 }
@@ -81,6 +85,7 @@ class Source(Model):
     var_files: list[str] = Field(default_factory=list)
     envs: dict[str, str] = Field(default_factory=dict, repr=False)
     secrets: dict[str, str] = Field(default_factory=dict, repr=False)
+    env_file_values: dict[str, str] = Field(default_factory=dict, repr=False)
     resources: dict[str, str] = Field(default_factory=dict)
     environ: dict[str, str] = Field(default_factory=dict, repr=False)
     """Those of the client's variables that the spec reads."""
@@ -89,6 +94,12 @@ class Source(Model):
 class Terminal(Model):
     columns: int = Field(ge=1, le=10_000)
     rows: int = Field(ge=1, le=10_000)
+    streams: list[Channel] = Field(default_factory=lambda: [Channel.STDOUT, Channel.STDERR])
+    """Those that go to it."""
+
+
+# The variables that decide how output looks.
+DisplayVariable = Literal["CI", "COLORTERM", "FORCE_COLOR", "GITHUB_ACTIONS", "NO_COLOR", "TERM"]
 
 
 class Request(Model):
@@ -102,6 +113,9 @@ class Request(Model):
     """Whether a run may go ahead without showing its plan first, as with -y."""
     terminal: Terminal | None = None
     """The client's, if its output goes to one."""
+    display: dict[DisplayVariable, Annotated[str, Field(pattern=r"^[A-Za-z0-9._+-]{0,64}$")]] = Field(
+        default_factory=dict
+    )
 
 
 class Ending(Model):
@@ -156,6 +170,7 @@ class PlanStatus(StrEnum):
     APPLYING = "applying"
     APPLIED = "applied"
     FAILED = "failed"
+    EXPIRED = "expired"
 
 
 class PlanInfo(Model):

@@ -28,7 +28,7 @@ from .common import (
     duration,
     require_terminal,
 )
-from .following import follow_applied
+from .following import follow_applied, submitted_runs
 from .planning import print_plan, refuse_if_faulty
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ def carry_out(
     show(failure_lines(outcome), stderr=True)
     show(outcome_lines(outcome))
     if not outcome.ok or plan.errors:
-        show([f"The log is {log}"] if log else [], stderr=True)
+        show([f"The log is {log}"] if log and not session.project.caller.workspace else [], stderr=True)
         raise typer.Exit(1)
     if unseen := [notice.name for notice in plan.warnings if notice.code == NoticeCode.UNKNOWN and notice.name]:
         raise SkyplanError(f"cannot tell whether {', '.join(unseen)} is as the spec says", "See the warning above.")
@@ -154,7 +154,7 @@ def apply(
             session, plan, "apply", approved=yes, parallelism=parallelism, retry_until_up=retry_until_up, follows=follow
         )
     if follow:
-        follow_applied(project, plan, options)
+        follow_applied(project, submitted_runs(plan), options)
 
 
 @command(app, example="skyplan destroy --target trainer")

@@ -16,6 +16,8 @@ from skyplan_schemas.caller import Caller
 from skyplan_schemas.env_limits import is_utf8
 from skyplan_schemas.errors import SkyplanError
 
+from .remote.dispatch import ran_remotely
+
 if TYPE_CHECKING:
     from skyplan.operations.project import Project
     from skyplan.spec.inputs import Inputs
@@ -121,7 +123,7 @@ def _pairs(flag: str, words: list[str] | None, *, from_environment: bool = True)
 def command(
     app: typer.Typer, name: str | None = None, *, example: str, **settings: Any
 ) -> Callable[[Command], Command]:
-    """Register a command whose first parameter gets the common flags."""
+    """Register a command whose first parameter gets the common flags. A project on a server has it run there."""
 
     def register(function: Command) -> Command:
         first, *own = inspect.signature(function).parameters.values()
@@ -129,10 +131,13 @@ def command(
         shared = list(inspect.signature(flags).parameters.values())
 
         @functools.wraps(function)
-        def run(**values: Any) -> None:
-            function(flags(**{parameter.name: values.pop(parameter.name) for parameter in shared}), **values)
+        def run(ctx: typer.Context, **values: Any) -> None:
+            common = flags(**{parameter.name: values.pop(parameter.name) for parameter in shared})
+            if not ran_remotely(ctx.command_path.removeprefix(f"{ctx.find_root().info_name} "), common, values):
+                function(common, **values)
 
-        parameters = [*own, *shared]
+        context = inspect.Parameter("ctx", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
+        parameters = [context, *own, *shared]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         # click cuts a summary that it derives, and wraps one that it is given.

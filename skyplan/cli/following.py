@@ -173,7 +173,11 @@ def watch_jobs(watch: "Watch", jobs: Sequence["ManagedJob"], *, live: bool, dead
     return exit_status_of(latest)
 
 
-def follow_applied(project: "Project", plan: "Plan", options: "Options") -> None:
+def submitted_runs(plan: "Plan") -> list[str]:
+    return [change.name for change in plan.changes if change.job]
+
+
+def follow_applied(project: "Project", submitted: Sequence[str], options: "Options") -> None:
     """The spec's jobs, and the runs that this apply submitted.
 
     With neither, it follows the runs that are there, since a CI job may be retried.
@@ -188,7 +192,7 @@ def follow_applied(project: "Project", plan: "Plan", options: "Options") -> None
     chosen = selected(project.desired, state, options, all_kinds()) if options.narrowed else state.by_address()
     jobs = in_order(job for job in state.of(ManagedJob).values() if job.address in chosen and not job.parent)
     records = {name: record for name, record in state.by_name().items() if record.job and not record.parent}
-    names = [change.name for change in plan.changes if change.job and change.name in records]
+    names = [name for name in submitted if name in records]
     if not names and not jobs:
         names = sorted(
             name for name, record in records.items() if record.address in chosen and record.request.state == "running"

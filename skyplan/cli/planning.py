@@ -48,6 +48,26 @@ def refuse_if_faulty(made: "Plan") -> None:
         raise ProblemsError(Problem(f"{n.name}: {n.message}" if n.name else n.message) for n in notices)
 
 
+def check_plan_flags(*, refresh_only: bool, destroy: bool, is_blind: bool, redoes: bool) -> None:
+    if refresh_only and (is_blind or destroy or redoes):
+        raise SkyplanError("--refresh-only goes with none of --no-refresh, --offline, --destroy, --replace and --rerun")
+    if destroy and redoes:
+        raise SkyplanError("--destroy goes with neither --replace nor --rerun")
+
+
+def conclude_plan(made: "Plan", format: PlanFormat, *, detailed_exitcode: bool, refresh_only: bool) -> None:
+    from skyplan.ci.actions import report_plan
+
+    print_plan(made, format)
+    report_plan(made)
+    refuse_if_faulty(made)
+    unseen = [notice for notice in made.warnings if notice.code == "unknown"]
+    if detailed_exitcode and refresh_only and unseen:
+        raise SkyplanError("some machines could not be seen, so they may have drifted", "The warnings say which.")
+    if detailed_exitcode and (made.changes or (refresh_only and made.drift)):
+        raise typer.Exit(2)
+
+
 @command(app, example="skyplan plan --var stage=dev --out dev.plan")
 def plan(
     common: TaskFlags,
@@ -71,12 +91,11 @@ def plan(
 ) -> None:
     """Show what apply would do, and what it would cost. It changes nothing."""
     import skyplan
-    from skyplan.ci.actions import report_plan
+    from skyplan_schemas.world import Options
 
-    if refresh_only and (no_refresh or offline or destroy or replace or rerun):
-        raise SkyplanError("--refresh-only goes with none of --no-refresh, --offline, --destroy, --replace and --rerun")
-    if destroy and (replace or rerun):
-        raise SkyplanError("--destroy goes with neither --replace nor --rerun")
+    check_plan_flags(
+        refresh_only=refresh_only, destroy=destroy, is_blind=no_refresh or offline, redoes=bool(replace or rerun)
+    )
     if refresh_only and base is not None:
         raise SkyplanError("--base looks at no machines, so it cannot show drift", "Leave out --refresh-only.")
     project = common.open()
@@ -87,21 +106,13 @@ def plan(
         )
     else:
         from skyplan.operations.comparison import plan_against
-        from skyplan_schemas.world import Options
 
         made = plan_against(project, base, Options(destroy, False, **chosen))
     if out:
         from skyplan.operations.saved_plan import save_plan
 
         save_plan(made, project, out)
-    print_plan(made, format)
-    report_plan(made)
-    refuse_if_faulty(made)
-    unseen = [notice for notice in made.warnings if notice.code == "unknown"]
-    if detailed_exitcode and refresh_only and unseen:
-        raise SkyplanError("some machines could not be seen, so they may have drifted", "The warnings say which.")
-    if detailed_exitcode and (made.changes or (refresh_only and made.drift)):
-        raise typer.Exit(2)
+    conclude_plan(made, format, detailed_exitcode=detailed_exitcode, refresh_only=refresh_only)
 
 
 @command(app, example="skyplan show dev.plan --format json")

@@ -66,10 +66,17 @@ def saved_text(plan: Plan, project: Project) -> str:
     return SavedPlan(spec=spec, backend=project.backend, plan=plan, env_hashes=hashes).model_dump_json()
 
 
-def save_plan(plan: Plan, project: Project, path: Path) -> None:
+def refuse_to_overwrite(path: Path) -> None:
     if path.exists() and path.is_file() and path.stat().st_size and not _is_saved_plan(path):
         raise SkyplanError(f"{path} exists, and is not a saved plan", "Give --out another name.")
-    text = saved_text(plan, project)
+
+
+def save_plan(plan: Plan, project: Project, path: Path) -> None:
+    refuse_to_overwrite(path)
+    write_plan(saved_text(plan, project), path)
+
+
+def write_plan(text: str, path: Path) -> None:
     try:
         with open(path, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(text + "\n")

@@ -1,6 +1,7 @@
 """Finds what a request names, and runs it."""
 
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib import import_module
@@ -19,7 +20,11 @@ from .context import Context, Deferred
 # Any other is the command line's function of that name.
 _PROCEDURES = {
     CONTROLLER: ("controller", "control"),
+    "exec": ("jobs", "execute"),
+    "follow": ("jobs", "follow"),
     "plan": ("planning", "plan"),
+    "state check": ("moving", "check"),
+    "state moved": ("moving", "moved"),
 }
 
 
@@ -48,6 +53,10 @@ def checked_arguments(function: Callable[..., Any], given: Mapping[str, Any]) ->
 
 def _run(context: Context) -> None:
     request = context.task.request
+    for variable, value in request.display.items():
+        # A run has set CI for itself.
+        if not (context.task.is_run and variable == "CI"):
+            os.environ[variable] = value
     if context.task.is_run and request.command != CONTROLLER:
         from .applying import apply
 

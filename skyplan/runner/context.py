@@ -52,6 +52,7 @@ class Context:
             source.secrets,
             (),
             source.resources,
+            source.env_file_values,
         )
 
     @cached_property

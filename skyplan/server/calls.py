@@ -18,7 +18,7 @@ from .broker import Broker
 from .errors import RefusedError
 from .execution import Execution
 from .tables import Project
-from .workspaces import get_project
+from .workspaces import ensure_project, find_project
 
 if TYPE_CHECKING:
     from .core import Server
@@ -85,11 +85,12 @@ class Calls:
             who.require(workspace, Role.USER)
         database = self._server.database
         with database.read() if role == Role.VIEWER else database.write() as session:
-            project = get_project(session, workspace, name)
-            if role != Role.VIEWER:
-                named = request.arguments.get("name") or request.arguments.get("names") or ""
-                audit.record(session, who.name, workspace, request.command, name, str(named)[:500])
-            return project
+            if role == Role.VIEWER:
+                # One that has never been applied reads as empty, and looking at it stores nothing.
+                return find_project(session, workspace, name) or Project(id="", workspace=workspace, name=name)
+            named = next(filter(None, map(request.arguments.get, ("target", "name", "names"))), "")
+            audit.record(session, who.name, workspace, request.command, name, str(named)[:500])
+            return ensure_project(session, workspace, name)
 
     @asynccontextmanager
     async def open(self, who: Principal, workspace: str, name: str, request: Request) -> AsyncIterator[Call]:

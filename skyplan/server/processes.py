@@ -62,8 +62,8 @@ class Launcher:
         self._process.wait()
 
 
-def _output_pipe(terminal: Terminal | None) -> tuple[int, int]:
-    if terminal is None:
+def _output_pipe(terminal: Terminal | None, channel: Channel) -> tuple[int, int]:
+    if terminal is None or channel not in terminal.streams:
         return os.pipe()
     ours, theirs = pty.openpty()
     tty.setraw(theirs)
@@ -78,7 +78,8 @@ class Process:
         self._stdin, stdin = socket.socketpair()
         self._lifeline, lifeline = socket.socketpair()
         requests, their_requests = socket.socketpair()
-        (self._stdout, stdout), (self._stderr, stderr) = _output_pipe(terminal), _output_pipe(terminal)
+        self._stdout, stdout = _output_pipe(terminal, Channel.STDOUT)
+        self._stderr, stderr = _output_pipe(terminal, Channel.STDERR)
         theirs = [stdin.detach(), stdout, stderr, their_requests.detach(), lifeline.detach()]
         try:
             launcher.fork(theirs)

@@ -23,15 +23,20 @@ class Inputs:
     env_files: Sequence[Path] = ()
     resources: Mapping[str, str] = field(default_factory=dict)
     """Keys of `resources` that override a task file's, from --gpus, --infra and --use-spot."""
+    env_file_values: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Those of env files that have been read already, as by the client of a team server."""
 
     @cached_property
     def from_env_files(self) -> dict[str, str]:
-        return {name: value for path in self.env_files for name, value in _read_env_file(path, self.caller).items()}
+        read = {name: value for path in self.env_files for name, value in _read_env_file(path, self.caller).items()}
+        return {**self.env_file_values, **read}
 
     def value_of(self, name: str, written: str | None) -> str | None:
         """The command line overrides the spec, and the environment fills what is still null."""
-        given = (self.secrets.get(name), self.envs.get(name), self.from_env_files.get(name), written)
-        return next((value for value in given if value is not None), self.caller.environ.get(name))
+        for value in (self.secrets.get(name), self.envs.get(name), self.from_env_files.get(name), written):
+            if value is not None:
+                return value
+        return self.caller.environ.get(name)
 
 
 def _read_env_file(path: Path, caller: Caller) -> dict[str, str]:

@@ -19,6 +19,8 @@ from .tree import Map, items_of
 
 EVERYTHING = "*"
 _COMMENT = re.compile(r"(?<!\S)#.*")
+# A nested key of that name, such as an env, is not the project's backend, unless it has one of these under it.
+_NESTED_BACKEND = re.compile(r"""backend["']?\W*\b(url\b|(server|workspace)["']?\s*:)""")
 _GUARD = re.compile(r"""prevent_destroy["']?+[ \t]*+(?!:[ \t]*["']?(?:false|no|off)\b)""", re.IGNORECASE)
 
 
@@ -48,8 +50,7 @@ def find_state(path: Path, text: str, inputs: Inputs) -> StatePlace | None:
         return None
     found = _read_blocks(path, text, project + top_level_block(text, "backend"), inputs)
     backend = found.backend if found else None
-    # A nested key of that name, such as an env, is not the project's backend, unless it has a `url` under it.
-    named_one = top_level_block(text, "backend") or re.search(r"""backend["']?\W*\burl\b""", _COMMENT.sub("", text))
+    named_one = top_level_block(text, "backend") or _NESTED_BACKEND.search(_COMMENT.sub("", text))
     return StatePlace(named.project, backend, backend_unknown=backend is None and bool(named_one))
 
 

@@ -1,0 +1,1 @@
+"""Commands for a project whose `backend` is a team server."""
