@@ -136,6 +136,14 @@ class Kind(ABC, Generic[RequestT, RecordT, ChangeT]):
     def apply(self, run: "Run", change: ChangeT) -> None:
         """Write the intent, then act. A kill at any point must leave what the next plan can finish."""
 
+    def batch_of(self, change: ChangeT, state: Recorded) -> str | None:
+        """Changes that are ready at one moment and give the same answer go to `apply_batch`, and fail together."""
+        return None
+
+    def apply_batch(self, run: "Run", changes: Sequence[ChangeT]) -> None:
+        for change in changes:
+            self.apply(run, change)
+
     def has_work(self, state: Recorded) -> bool:
         """Whether any of its resources needs the controller now. With none, the controller ends."""
         return False

@@ -67,9 +67,19 @@ class Jobs(Kind[JobRequest, ManagedJob, ManagedJobChange]):
         return access.local_inputs.secrets(change.name, template.request).values() if template else ()
 
     def apply(self, run: "Run", change: ManagedJobChange) -> None:
-        from .apply import apply_job
+        self.apply_batch(run, [change])
 
-        apply_job(run, change)
+    def batch_of(self, change: ManagedJobChange, state: Recorded) -> str | None:
+        """Those that only write a record, by the files that have to be stored first."""
+        job, template = state.of(ManagedJob).get(change.work.uid or ""), change.work.template
+        if job and job.progress.open_attempt:
+            return None
+        return (template and template.bundle) or ""
+
+    def apply_batch(self, run: "Run", changes: Sequence[ManagedJobChange]) -> None:
+        from .apply import apply_jobs
+
+        apply_jobs(run, changes)
 
     def has_work(self, state: Recorded) -> bool:
         return not all(job.progress.status.ended for job in state.of(ManagedJob).values())

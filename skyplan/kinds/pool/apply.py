@@ -8,7 +8,7 @@ from skyplan.engine.run import Access, Run
 from skyplan.kinds.cluster.applying.templates import key_problems, secret_problems
 from skyplan.kinds.cluster.children import remove
 from skyplan.kinds.cluster.planning.references import addresses_in
-from skyplan.kinds.job.apply import remove_job
+from skyplan.kinds.job.apply import remove_jobs
 from skyplan.render.words import some
 from skyplan.setup.bundles import store_bundle
 from skyplan_schemas.errors import Problem
@@ -53,7 +53,7 @@ def _remove(run: Run, pool: PoolRecord) -> None:
     # From here on it takes no job and makes no worker, even if this run is killed.
     run.store.modify(PoolRecord, pool.uid, lambda found: found.but(doomed=True), is_news=False)
     queued_by_exec = [job for job in jobs_of(run.store.read(), pool.address) if job.parent == pool.address]
-    parallel_map_or_raise(lambda job: remove_job(run, job), queued_by_exec, 8)
+    remove_jobs(run, queued_by_exec)
     parallel_map_or_raise(lambda worker: remove(run, worker), workers_of(run.store.read(), pool.address))
     run.store.forget(pool)
 
