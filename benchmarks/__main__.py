@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import edit, gateway, hosts, installs, launching, planning, provisioning, queues
+from . import edit, gateway, hosts, installs, launching, planning, provisioning, queues, slots
 from .timing import Results
 
 SUITES = {
@@ -22,6 +22,7 @@ SUITES = {
     "edit": (edit.many_files, []),
     "cloud": (provisioning.parallel_map, ["tofu"]),
     "queue": (queues.long_queue, []),
+    "slots": (slots.busy_slots, []),
     "gateway": (gateway.requests, ["skypilot"]),
 }
 _INSIDE = "SKYPLAN_BENCHMARK_NAMESPACE"

@@ -76,6 +76,10 @@ class Attempt(Model):
     on_spot: bool = False
     site: str = ""
     """Where its own machines are. Until they are made, it is where the attempt before it had them."""
+    brief: bool = False
+    """The jobs of its matrix have been short, so it is sent and saved together with others."""
+    ahead: bool = False
+    """It was placed where there was no room yet, to wait in the head's own queue."""
 
 
 class Progress(Model):
@@ -167,6 +171,16 @@ class ManagedJob(Record):
         if not progress.status.ended:
             return progress.open_attempt
         return progress.attempt if progress.attempt and progress.attempt.outcome else None
+
+    @property
+    def is_queued_ahead(self) -> bool:
+        attempt = self.progress.open_attempt
+        return bool(attempt and attempt.ahead and attempt.started_at is None and attempt.phase != Phase.ENDED)
+
+    @property
+    def turn(self) -> tuple[int, int]:
+        """Jobs get room in this order."""
+        return -self.settings.priority, self.number
 
     @property
     def wants_room(self) -> bool:

@@ -9,8 +9,8 @@ import sqlite3
 import time
 
 from . import autostop, rays
-from .home import CODE, FOLDER, RUN, log, start_holding, text_of
-from .keeper import become_keeper, own_lock
+from .home import FOLDER, RUN, is_latest_version, log, start_holding
+from .keeper import own_lock
 from .processes import reap
 from .queue import startable
 from .table import Table
@@ -41,7 +41,7 @@ class Daemon:
             for job, places in list(startable(table.active())):
                 # The supervisor holds its lock before anybody can read that the job is running.
                 if start_holding(f"job-{job['id']}", "supervise", str(job["id"])):
-                    table.update(job, status="running", places=places, started_at=time.time())
+                    table.start(job, places)
 
     def _sample(self) -> None:
         if time.monotonic() >= self._sampled_at + autostop.sample_seconds(autostop.settings(), self._sample_cost):
@@ -65,11 +65,8 @@ class Daemon:
             self._now_and_then(note, "note", pause=10 * _RETRY_SECONDS)
 
 
-def run_daemon(keeper: str = "") -> None:
-    """`keeper` is the number of the process that starts it again. With none, this process becomes that one."""
-    if not keeper:
-        become_keeper()
-        return
+def run_daemon(keeper: str) -> None:
+    """`keeper` is the number of the process that starts it again."""
     if own_lock("daemon") is None:
         return
     with contextlib.suppress(FileExistsError):
@@ -79,7 +76,7 @@ def run_daemon(keeper: str = "") -> None:
     while os.path.exists(RUN):
         if os.getppid() != int(keeper):
             os.execv(RUN, [RUN, "daemon"])
-        if str(CODE.parent.name) not in text_of(FOLDER / "run"):
+        if not is_latest_version():
             os.execv(RUN, [RUN, "daemon", keeper])
         try:
             daemon.round()

@@ -96,6 +96,11 @@ def start_holding(lock: str, *words: str) -> bool:
     return True
 
 
+def is_latest_version() -> bool:
+    """Whether this process runs the agent that was last installed."""
+    return CODE.parent.name in text_of(FOLDER / "run")
+
+
 def nudge() -> None:
     """Have the daemon look now, and not at its next round."""
     with contextlib.suppress(OSError), open(os.open(FOLDER / "nudge", os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as pipe:

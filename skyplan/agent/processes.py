@@ -8,8 +8,8 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
-from typing import Iterator, NamedTuple
+from functools import lru_cache
+from typing import Callable, Iterator, NamedTuple
 
 from .home import CODE, into_container, text_of
 
@@ -33,13 +33,19 @@ class Process(NamedTuple):
         return self.name.startswith(("sshd", "dropbear"))
 
     def read(self, name: str) -> str:
-        return text_of(Path(f"/proc/{self.pid}/{name}"))
+        return _about(self.pid, name).decode(errors="replace").strip()
 
     def environment(self) -> list[bytes]:
-        try:
-            return Path(f"/proc/{self.pid}/environ").read_bytes().split(b"\0")
-        except OSError:
-            return []
+        return _about(self.pid, "environ").split(b"\0")
+
+
+def _about(pid: int | str, name: str) -> bytes:
+    """A file under /proc. Each job's end reads two for every process, which `pathlib` makes several times slower."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", 0) as file:
+            return file.read()
+    except OSError:
+        return b""
 
 
 def living() -> Iterator[Process]:
@@ -49,7 +55,7 @@ def living() -> Iterator[Process]:
         yield from (Process(int(row[0]), int(row[1])) for row in rows if row[2][0] != "Z" and row[3:] != ["ps"])
         return
     for pid in filter(str.isdigit, os.listdir("/proc")):
-        name, _, rest = text_of(Path(f"/proc/{pid}/stat")).partition("(")[2].rpartition(")")
+        name, _, rest = _about(pid, "stat").decode(errors="replace").partition("(")[2].rpartition(")")
         fields = rest.split()
         if fields and fields[0] != "Z":
             own, children = int(fields[11]) + int(fields[12]), int(fields[13]) + int(fields[14])
@@ -63,13 +69,21 @@ def with_descendants(pids: set[int], processes: list[Process]) -> set[int]:
     return found
 
 
-def adopt_orphans() -> None:
-    """On Linux, a descendant whose parent ends becomes this process's child, and so stays in its tree."""
+@lru_cache(maxsize=None)
+def load_prctl() -> Callable[..., object] | None:
+    """A process that forks many ranks calls it first, so that each does not load it again."""
     if sys.platform == "linux":
         with contextlib.suppress(ImportError, OSError, AttributeError):
             import ctypes
 
-            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            return ctypes.CDLL(None).prctl
+    return None
+
+
+def adopt_orphans() -> None:
+    """On Linux, a descendant whose parent ends becomes this process's child, and so stays in its tree."""
+    if prctl := load_prctl():
+        prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def reap() -> dict[int, int]:

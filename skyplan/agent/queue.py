@@ -27,17 +27,26 @@ def _held(places: Places) -> set[tuple[str, int]]:
 
 
 def startable(active: Sequence[Job]) -> Iterator[tuple[Job, Places]]:
-    """Jobs get GPUs by priority and then by age, and none overtakes, so that small ones cannot starve a large one."""
+    """Jobs get GPUs by priority and then by age, and none overtakes, so that small ones cannot starve a large one.
+
+    Those that name a `cpu_limit` wait for CPUs in the same way.
+    """
     running = [job for job in active if job["status"] == "running"]
     taken = {slot for job in running for slot in _held(job["places"])}
-    blocked = False
+    cpus = sum(job.get("cpus", 0) for job in running)
+    blocked = short_of_cpus = False
     for job in sorted(active, key=lambda job: -job.get("priority", 0)):
         if job["status"] != "pending" or (blocked and job["gpus"]):
             continue
+        if job.get("cpu_limit"):
+            short_of_cpus = short_of_cpus or cpus + job["cpus"] > job["cpu_limit"] + 1e-9
+            if short_of_cpus:
+                continue
         replaces = job["name"] == "run" and any(other["name"] == "run" for other in running)
         places = None if replaces else _place(job, taken)
         if places is None:
             blocked = blocked or bool(job["gpus"])
         else:
             taken |= _held(places)
+            cpus += job.get("cpus", 0)
             yield job, places

@@ -37,8 +37,10 @@ def _orders() -> Iterator[tuple[bytes, bytes]]:
 
 def visible_devices(positions: list[int]) -> str:
     """On a shared host, the node's own GPUs are only some of the host's."""
-    ask = [*into_container(), "sh", "-c", 'echo "$CUDA_VISIBLE_DEVICES"']
-    said = subprocess.run(ask, input="", capture_output=True, text=True).stdout
+    said = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    if enter := into_container():
+        ask = [*enter, "sh", "-c", 'echo "$CUDA_VISIBLE_DEVICES"']
+        said = subprocess.run(ask, input="", capture_output=True, text=True).stdout
     own = [name for name in said.strip().split(",") if name]
     return ",".join(own[position] if position < len(own) else str(position) for position in positions)
 
@@ -89,7 +91,7 @@ class Rank:
         threading.Thread(target=self._watch, args=[self._process], daemon=True).start()
 
     def _copy(self, pipe: list[int], wait: float) -> bool:
-        if not select.select(pipe, [], [], wait if pipe else wait / 5)[0]:
+        if not select.select(pipe, [], [], wait)[0]:
             return False
         data = os.read(pipe[0], frames.CHUNK)
         self._output(self._masker.feed(data))
@@ -99,9 +101,12 @@ class Rank:
 
     def _watch(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdout
-        pipe, code = [process.stdout.fileno()], None
+        pipe, code, pause = [process.stdout.fileno()], None, 0.0005
         while code is None:
-            self._copy(pipe, 0.25)
+            if not pipe:
+                # The pipe closes just before the process ends, unless the script has sent its output elsewhere.
+                pause = min(pause * 2, 0.05)
+            self._copy(pipe, 0.25 if pipe else pause)
             code = reap().get(process.pid)
         # A pipe holds at most 16 chunks, so what comes after that is from a child that was left behind.
         for _ in range(32):
@@ -178,6 +183,11 @@ class Rank:
 
 def run_rank() -> None:
     adopt_orphans()
+    # The agent was started in the background, where these are ignored. The script would inherit that, and take three
+    # more programs to undo it, whereas a handler ends with the `exec`.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
     os.write(1, frames.GREETING)
     orders = _orders()
     for kind, payload in orders:

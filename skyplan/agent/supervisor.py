@@ -1,9 +1,10 @@
-"""Takes one job from its start to its end. It needs no daemon, so that one can be replaced under it."""
+"""Takes a job from its start to its end. It needs no daemon, so that one can be replaced under it."""
 
 from __future__ import annotations
 
 import contextlib
 import json
+import os
 import selectors
 import socket
 import subprocess
@@ -11,10 +12,13 @@ import time
 from typing import Any
 
 from . import frames
-from .home import RUN, hook_command, log, nudge, on_worker, put
+from .forking import Forked
+from .home import hook_command, is_latest_version, log, nudge, on_worker, put, take_lock
 from .log_copier import LogCopier
 from .logs import Writer, folder_of
-from .processes import end_tree
+from .processes import end_tree, load_prctl
+from .queue import startable
+from .rank import run_rank
 from .rays import relay_command
 from .table import Job, Table, secrets_file, stored_mark
 
@@ -52,11 +56,20 @@ class Supervisor:
         nodes = [node for node in job["nodes"] if str(node["rank"]) in job["places"]]
         self.peers = [Peer(rank, node) for rank, node in enumerate(nodes)]
         self.selector = selectors.DefaultSelector()
-        self.launched: list[subprocess.Popen[bytes]] = []
+        self.launched: list[subprocess.Popen[bytes] | Forked] = []
         self.outcome: tuple[str, int | None, str] | None = None
         self.started = False
         self.started_at = 0.0
         self.timed_out = False
+
+    def _launch_rank(self, peer: Peer) -> subprocess.Popen[bytes] | Forked:
+        """Each has its own session, so that stopping one node of a host does not take the others' processes."""
+        end, errors = peer.far_end.fileno(), self.log.merged
+        if not peer.node["rank"]:
+            load_prctl()
+            return Forked(run_rank, end, errors.fileno())
+        command = on_worker(peer.node["launch"], "rank")
+        return subprocess.Popen(command, stdin=end, stdout=end, stderr=errors, start_new_session=True)
 
     def _launch(self) -> None:
         errors = self.log.merged
@@ -68,12 +81,7 @@ class Supervisor:
             )
         else:
             for peer in self.peers:
-                command = on_worker(peer.node["launch"], "rank") if peer.node["rank"] else [RUN, "rank"]
-                end = peer.far_end.fileno()
-                # Its own session, so that stopping one node of a host does not take the others' processes.
-                self.launched.append(
-                    subprocess.Popen(command, stdin=end, stdout=end, stderr=errors, start_new_session=True)
-                )
+                self.launched.append(self._launch_rank(peer))
         for peer in self.peers:
             peer.far_end.close()
             self.selector.register(peer.pipe, selectors.EVENT_READ, peer)
@@ -187,6 +195,7 @@ class Supervisor:
                 pinged = looked
                 self._tell_all(frames.PING)
         assert self.outcome
+        self.selector.close()
         self.copier.stop()
         for process in self.launched:
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -215,16 +224,28 @@ def _store(job: Job, result: dict[str, Any]) -> None:
             Writer(job).remark("this log could not be stored; agent.log on the head says why")
 
 
+def _take_next(table: Table) -> tuple[Job | None, int | None]:
+    """The next of the controller's jobs that can start, and its lock. Starting it here saves a start of Python."""
+    if not table.fact("resting") and is_latest_version():
+        for job, places in startable(table.active()):
+            if job["name"] == "job" and (lock := take_lock(f"job-{job['id']}")) is not None:
+                return table.start(job, places), lock
+    return None, None
+
+
 def supervise(number: str) -> None:
-    table = Table()
+    table, lock = Table(), None
     job = table.by_id(int(number))
-    if job is None or job["status"] != "running":
-        return
-    try:
-        status, exit_code, reason = Supervisor(table, job).run()
-    except OSError as error:
-        status, exit_code, reason = "lost", None, f"it could not be run: {error}"
-    _store(job, {"job": job["id"], "task_id": job["task_id"], "status": status, "exit_code": exit_code})
-    with table.changing():
-        table.finish(job, status, exit_code, reason)
-    nudge()
+    while job and job["status"] == "running":
+        try:
+            status, exit_code, reason = Supervisor(table, job).run()
+        except OSError as error:
+            status, exit_code, reason = "lost", None, f"it could not be run: {error}"
+        _store(job, {"job": job["id"], "task_id": job["task_id"], "status": status, "exit_code": exit_code})
+        earlier_lock = lock
+        with table.changing():
+            table.finish(job, status, exit_code, reason)
+            job, lock = _take_next(table)
+        if earlier_lock is not None:
+            os.close(earlier_lock)
+        nudge()

@@ -86,6 +86,9 @@ class Table:
         self._db.execute(query, (job["status"], json.dumps(job), job["id"]))
         return job
 
+    def start(self, job: Job, places: dict[str, list[int]]) -> Job:
+        return self.update(job, status="running", places=places, started_at=time.time())
+
     def finish(self, job: Job, status: str, exit_code: int | None = None, reason: str = "") -> None:
         self.update(job, status=status, exit_code=exit_code, reason=reason, ended_at=time.time())
         self.note("busy_at", time.time())

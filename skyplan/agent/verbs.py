@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import binascii
 import contextlib
 import json
 import sqlite3
@@ -10,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Any, Callable, Dict
 
-from . import PROTOCOL, autostop, clock
+from . import AFTER_STREAM, PROTOCOL, RECALLED, autostop, clock
 from .home import RUNTIME, is_locked, nudge, put
 from .idleness import stage_is_running
 from .keeper import await_daemon
@@ -20,6 +21,7 @@ from .table import ACTIVE, Job, Table, stored_mark
 Reply = Dict[str, Any]
 _PRIVATE = ("script", "envs", "nodes")
 _WATCH_PAUSE = 0.03
+_SHORT_LOG_BYTES = 64 << 10
 
 
 class RefusalError(Exception):
@@ -93,24 +95,35 @@ class Verbs:
     def job(self, number: int | None) -> Reply:
         return {"jobs": [_view(self._job(number))]}
 
-    def submit(self, job: Job) -> Reply:
+    def _add(self, job: Job) -> Job:
         """The same token gives the same job. A new `run` cancels the one before it."""
         table = self._table
-        with table.changing():
-            known = table.by_token(job["token"])
-            if known is None:
-                self._refuse_if_parking()
-                for other in table.active():
-                    if other["name"] == job["name"] == "run":
-                        table.ask_to_end(other, "cancelled", "a new run took its place")
-                known = table.add(job)
-                table.note("busy_at", time.time())
-                if job["name"] == "run":
-                    table.note("run", known["id"])
-        return {"jobs": [_view(known)]}
+        if known := table.by_token(job["token"]):
+            return known
+        self._refuse_if_parking()
+        added = table.add(job)
+        table.note("busy_at", time.time())
+        if job["name"] == "run":
+            table.note("run", added["id"])
+            for other in table.active():
+                if other["name"] == "run" and other["id"] != added["id"]:
+                    table.ask_to_end(other, "cancelled", "a new run took its place")
+        return added
+
+    def submit(self, job: Job) -> Reply:
+        return self.submit_all([job])
 
     def submit_all(self, jobs: list[Job]) -> Reply:
-        return {"jobs": [self.submit(job)["jobs"][0] for job in jobs]}
+        with self._table.changing():
+            return {"jobs": [_view(self._add(job)) for job in jobs]}
+
+    def recall(self, tokens: list[str]) -> Reply:
+        """Those that have not started never will."""
+        with self._table.changing():
+            for job in map(self._table.by_token, tokens):
+                if job and job["status"] == "pending":
+                    self._table.finish(job, "cancelled", reason=RECALLED)
+        return self.watch(tokens, 0)
 
     def _known(self, tokens: list[str]) -> list[Job]:
         self._table.mark_orphans()
@@ -224,6 +237,17 @@ class Verbs:
 
     def log(self, number: int, rank: int | None, offset: int | None, tail: int | None, follow: bool) -> None:
         _send_log(file_of(self._job(number), rank), offset, tail, lambda: follow and self._is_active(number))
+        # Standard output is the log's. This spares a client that has followed the job a request for its outcome.
+        print("\n" + AFTER_STREAM + json.dumps({"jobs": [_view(self._job(number))]}), file=sys.stderr)
+
+    def short_logs(self, numbers: list[int]) -> Reply:
+        """In base64, by number. Any other has to be asked for by itself."""
+        logs = {}
+        for number in numbers:
+            path = file_of(self._job(number))
+            if path.exists() and path.stat().st_size <= _SHORT_LOG_BYTES:
+                logs[number] = binascii.b2a_base64(path.read_bytes()).decode()
+        return {"logs": logs}
 
     def stage_log(self, name: str, offset: int | None, tail: int | None, follow: bool) -> None:
         stage = RUNTIME / "stages" / name

@@ -121,6 +121,7 @@ class Controller:
         term, owner, refreshed_at = None, store.owner, time.monotonic()
         with ExitStack() as stack:
             while not self.halt.is_set():
+                began = time.thread_time()
                 if applied := self._hear_applies():
                     self.takes_over = term is None
                 if applied or not self.project.backend or time.monotonic() > refreshed_at + _SHARED_REFRESH_SECONDS:
@@ -147,8 +148,8 @@ class Controller:
                     term.tasks.woken.clear()
                     term.step(state)
                 self.on_pass(term)
-                # The floor keeps tasks that end at once from making the loop spin.
-                self.halt.wait(PASS_SECONDS / 10)
+                # The floor keeps tasks that end at once from making it spin, and a long queue from filling a core.
+                self.halt.wait(min(max(PASS_SECONDS / 10, 8 * (time.thread_time() - began)), PASS_SECONDS))
                 (term.tasks.woken if term else self.halt).wait(PASS_SECONDS)
         return False
 

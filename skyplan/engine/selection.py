@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from typing import TypeVar
 
 from skyplan_schemas.addresses import Address
 from skyplan_schemas.errors import SkyplanError, did_you_mean
@@ -10,6 +11,7 @@ from skyplan_schemas.request import Desired
 from skyplan_schemas.world import Options
 
 Edges = Mapping[Address, Iterable[Address]]
+NameT = TypeVar("NameT", bound=str)
 
 
 def pair(desired: Desired, recorded: Recorded) -> dict[Address, Record]:
@@ -50,7 +52,8 @@ def expand(patterns: Sequence[str], known: Collection[Address], groups: Edges, f
     return chosen
 
 
-def reach(start: Iterable[Address], edges: Edges) -> set[Address]:
+def reach(start: Iterable[NameT], edges: Mapping[NameT, Iterable[NameT]]) -> set[NameT]:
+    """With those that it starts from."""
     reached = set(start)
     waiting = list(reached)
     while waiting:

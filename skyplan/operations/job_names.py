@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
+from skyplan.kinds.job import actions
 from skyplan.results.buckets import place_of
 from skyplan.results.library import Library
 from skyplan_schemas.addresses import Address, KindName
@@ -41,7 +42,7 @@ class Chosen:
 
 
 def in_order(jobs: Iterable[ManagedJob]) -> dict[str, ManagedJob]:
-    return {job.name: job for job in sorted(jobs, key=lambda job: (job.number, job.name))}
+    return {job.name: job for job in actions.in_order(jobs)}
 
 
 def library_of(project: Project, *, search_store: bool = False) -> Library:

@@ -71,9 +71,10 @@ class _Saver:
             self.files[file] = scratch.tell()
             self.library.put(self.saved, file, scratch, Meter(say, f"uploading its {what}", meter.done))
 
-    def keep_logs(self, head: Link, number: int) -> None:
-        for rank in [None, *(range(self.saved.num_nodes) if self.saved.num_nodes > 1 else ())]:
-            self._keep_log(head, number, rank)
+    def keep_logs(self, head: Link, number: int, run_log: bytes | None = None) -> None:
+        self._keep_log(head, number, None, run_log)
+        for rank in range(self.saved.num_nodes) if self.saved.num_nodes > 1 else ():
+            self._keep_log(head, number, rank, None)
 
     def keep_setup_log(self, file: str, cluster: ClusterRecord, links: Mapping[int, Link]) -> None:
         script = node_script() + shell_file(__file__, "setup_log.sh")
@@ -87,12 +88,15 @@ class _Saver:
 
         self._keep(file, "setup's log", produce)
 
-    def _keep_log(self, head: Link, number: int, rank: int | None) -> None:
+    def _keep_log(self, head: Link, number: int, rank: int | None, content: bytes | None) -> None:
         """The agent has masked the secrets in it."""
 
         def produce(sink: Sink, scratch: IO[bytes]) -> None:
             arguments = {"number": number, "rank": rank, "offset": 0, "tail": None, "follow": False}
-            Agent(head).stream("log", arguments, sink, {})
+            if content is None:
+                Agent(head).stream("log", arguments, sink, {})
+            else:
+                sink(content)
             if rank is None and self.notes:
                 if scratch.tell():
                     scratch.seek(-1, 1)
@@ -113,10 +117,13 @@ class _Saver:
         self._keep(artifacts_file(rank), "artifacts", produce)
 
 
-def save_results(run: Run, job: ManagedJob, cluster: ClusterRecord, links: Mapping[int, Link], workdir: str) -> str:
+def save_results(
+    run: Run, job: ManagedJob, cluster: ClusterRecord, links: Mapping[int, Link], workdir: str, log: bytes | None = None
+) -> str:
     """Store the results of the job's present attempt, or raise. Repeating it is safe.
 
-    `workdir` is the job's folder on its nodes, from their home. It returns a note on artifacts that are missing.
+    `workdir` is the job's folder on its nodes, from their home, and `log` is its log if that has been read already.
+    It returns a note on artifacts that are missing.
     """
     attempt, library = job.progress.attempt, library_for(run)
     assert attempt
@@ -146,7 +153,7 @@ def save_results(run: Run, job: ManagedJob, cluster: ClusterRecord, links: Mappi
         # It was never submitted, so the setup's output is all that says why.
         saver.keep_setup_log(LOG, cluster, links)
     else:
-        saver.keep_logs(links[0], attempt.job_id)
+        saver.keep_logs(links[0], attempt.job_id, log)
     if cluster.request.setup and not job.settings.runs_on:
         saver.keep_setup_log(SETUP_LOG, cluster, links)
     library.seal(saved.but(files=saver.files, notes=saver.notes))

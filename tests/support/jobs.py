@@ -4,6 +4,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+from skyplan.agent.processes import living
+
 from .workspace import eventually, kill_at_once
 
 
@@ -54,8 +56,14 @@ def agent_pids(home, program, version=""):
 
 
 def agent_pid(home, program):
-    """Of two daemons that were started at once, one soon gives way."""
-    return eventually(lambda: len(pids := agent_pids(home, program)) == 1 and pids[0])
+    """Of two daemons that were started at once, one soon gives way. The head's rank is a fork of its supervisor."""
+
+    def only():
+        pids = agent_pids(home, program)
+        firsts = [process.pid for process in living() if process.pid in pids and process.parent not in pids]
+        return len(firsts) == 1 and firsts[0]
+
+    return eventually(only)
 
 
 def power_off(home):

@@ -70,6 +70,12 @@ class Capacity:
             return Demand(job.num_nodes, 0, Amount.parse(wanted.cpus).value if wanted.cpus else min(1, self.cpus))
         return None
 
+    def slots(self, job: ClusterRequest) -> int:
+        """How many such jobs one node holds at once."""
+        if (demand := self.demand(job)) is None:
+            return 0
+        return self.gpus // demand.gpus if demand.gpus else int(self.cpus / demand.cpus + 1e-9)
+
     def misfit(self, job: ClusterRequest) -> str:
         """Why it could never hold the job, or nothing."""
         return "" if self.demand(job) else self._lack(job.num_nodes, job.resources[0])
@@ -106,6 +112,11 @@ class Space:
             for rank in [rank for rank in ranks if rank < self.capacity.nodes] or self._ranks(demand):
                 self._gpus[rank] -= demand.gpus
                 self._cpus[rank] -= demand.cpus
+
+
+def shape_of(job: ClusterRequest) -> tuple[object, ...]:
+    """Jobs of one shape take the same room."""
+    return job.num_nodes, *((each.accelerators, each.cpus, each.memory) for each in job.resources)
 
 
 def why_not_up(cluster: ClusterRecord) -> str:

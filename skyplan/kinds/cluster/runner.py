@@ -1,5 +1,6 @@
 """How the controller runs the attempts of jobs on clusters that are up."""
 
+import base64
 import threading
 import time
 from collections.abc import Collection, Mapping
@@ -192,6 +193,7 @@ class Runner:
             # Machines that were made for the job have its files and its secrets.
             document["secrets"] = self._secrets(job)
             document["own_folder"] = {"bundle": _own_files(job), "private": settings.artifacts}
+            document |= _cpu_share(cluster, job)
         return document
 
     def submit(self, cluster: ClusterRecord, *submissions: Submission) -> dict[str, AgentJob]:
@@ -204,6 +206,15 @@ class Runner:
         It waits for up to `wait` seconds, and returns as soon as any of them starts or is found to have ended.
         """
         return self._ask(cluster, "watch", tokens=list(tokens), seconds=wait)
+
+    def recall(self, cluster: ClusterRecord, tokens: Collection[str]) -> dict[str, AgentJob]:
+        """Take back those that have not started. The others run on."""
+        return self._ask(cluster, "recall", tokens=list(tokens))
+
+    def short_logs(self, cluster: ClusterRecord, numbers: Collection[int]) -> dict[int, bytes]:
+        """Of jobs that have ended, by their numbers on the head. Long ones are left out."""
+        logs = self.agent(cluster).peek("short_logs", numbers=list(numbers))["logs"]
+        return {int(number): base64.b64decode(log) for number, log in logs.items()}
 
     def cancel(self, cluster: ClusterRecord, tokens: Collection[str], reason: str = "") -> dict[str, AgentJob]:
         """It returns once their processes have ended. A token that the head does not know can then never run."""
@@ -236,6 +247,13 @@ class Runner:
 def _own_files(job: ManagedJob) -> str | None:
     has_workdir = job.settings.runs_on and isinstance(job.template.request.workdir, str)
     return job.template.bundle if has_workdir else None
+
+
+def _cpu_share(cluster: ClusterRecord, job: ManagedJob) -> dict[str, float]:
+    """A head that is given more jobs than it has room for has to count CPUs itself. Only single nodes are."""
+    capacity = Capacity.of(cluster.request, cluster.placement)
+    demand = capacity.demand(job.template.request)
+    return {"cpus": demand.cpus, "cpu_limit": capacity.cpus} if demand and demand.cpus and cluster.size == 1 else {}
 
 
 def _share(cluster: ClusterRecord, job: ManagedJob) -> tuple[int, int]:

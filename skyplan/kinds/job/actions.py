@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 
+from skyplan.engine.selection import reach
 from skyplan_schemas.addresses import Address, KindName
 from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.jobs import JobSettings, ManagedJob, Progress, Standing
@@ -12,7 +13,7 @@ from skyplan_state.edits import Edit, new_id
 from skyplan_state.store import Store
 
 from . import progress as steps
-from .schedule import followers_of, groups_of, reach
+from .schedule import followers_of, groups_of
 
 _TRIES = 20
 
@@ -53,7 +54,7 @@ def _went_wrong(job: ManagedJob) -> bool:
 
 
 def _to_retry(jobs: dict[str, ManagedJob], names: set[str]) -> set[str]:
-    again = {name for name in names | reach(names, followers_of(jobs.values())) if _went_wrong(jobs[name])}
+    again = {name for name in reach(names, followers_of(jobs.values())) if _went_wrong(jobs[name])}
     for group, members in groups_of(jobs.values()).items():
         if any(job.name in again for job in members):
             if running := [job.name for job in members if not job.progress.status.ended]:

@@ -9,9 +9,12 @@
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
+from skyplan.agent import RECALLED
+from skyplan.concurrency.threads import parallel_map_or_raise
 from skyplan.engine.events import EventKind
 from skyplan.engine.run import HaltedError, Run
 from skyplan.jobs.agent_client import AgentJob
@@ -27,6 +30,7 @@ from skyplan_schemas.jobs import Attempt, ManagedJob, Phase, Progress, Standing
 from skyplan_schemas.machines import Power
 from skyplan_schemas.records import ClusterRecord
 from skyplan_schemas.states import JobState, ParkReason
+from skyplan_state.edits import Edit
 
 from . import own_cluster as own
 from . import progress as steps
@@ -35,6 +39,7 @@ from .variables import job_variables
 # After this many failures in a row, machines that cannot be used are not left running.
 _PATIENCE = 3
 _LONGEST_REASON = 2000
+_SAVED_AT_ONCE = 4
 _GONE = "its machines were lost"
 
 
@@ -43,17 +48,31 @@ def _attempt(job: ManagedJob) -> Attempt:
     return job.progress.attempt
 
 
-def _change(run: Run, job: ManagedJob, change: Callable[[ManagedJob, Attempt], Progress]) -> None:
+Step = Callable[[ManagedJob, Attempt], Progress]
+
+
+def _guarded(job: ManagedJob, step: Step, latest: ManagedJob) -> ManagedJob:
     """It has no effect once another writer has moved the attempt on."""
-    known = _attempt(job)
+    known, attempt = _attempt(job), latest.progress.open_attempt
+    if attempt is None or (attempt.token, attempt.phase) != (known.token, known.phase):
+        return latest
+    return latest.but(progress=step(latest, attempt))
 
-    def guarded(latest: ManagedJob) -> ManagedJob:
-        attempt = latest.progress.open_attempt
-        if attempt is None or (attempt.token, attempt.phase) != (known.token, known.phase):
-            return latest
-        return latest.but(progress=change(latest, attempt))
 
-    run.store.modify(ManagedJob, job.uid, guarded)
+def _change(run: Run, job: ManagedJob, step: Step) -> None:
+    run.store.modify(ManagedJob, job.uid, partial(_guarded, job, step))
+
+
+def _change_all(run: Run, changes: Sequence[tuple[ManagedJob, Step]]) -> None:
+    """`_change`, in one write for all that no other writer is at."""
+    if not changes:
+        return
+    state = run.store.read()
+    changed = [_guarded(job, step, latest) for job, step in changes if (latest := state.version_of(job))]
+    left_out = run.store.write_if_unchanged(Edit(changed, is_news=True), state)
+    for job, step in changes:
+        if job.uid in left_out:
+            _change(run, job, step)
 
 
 def _record(run: Run, job: ManagedJob, attempt: Attempt) -> None:
@@ -80,6 +99,8 @@ def _with_row(job: ManagedJob, attempt: Attempt, row: AgentJob) -> Progress:
     )
     if row.status == JobState.PENDING:
         return job.progress.but(attempt=attempt, reason=f'it is queued on "{attempt.cluster}"')
+    if row.reason == RECALLED:
+        return job.progress.but(attempt=attempt.but(phase=Phase.ENDED, gone=True, reason=row.reason))
     if not row.active:
         outcome = Standing(row.status.value)
         attempt = attempt.but(
@@ -88,11 +109,22 @@ def _with_row(job: ManagedJob, attempt: Attempt, row: AgentJob) -> Progress:
     return job.progress.but(attempt=attempt, status=Standing.RUNNING, reason="" if row.active else "saving its results")
 
 
-def _take_in(run: Run, job: ManagedJob, row: AgentJob | None) -> None:
-    if row is None:
-        end_without_results(run, job, Standing.LOST, "its node has forgotten it")
-    elif _with_row(job, _attempt(job), row) != job.progress:
-        _change(run, job, lambda latest, attempt: _with_row(latest, attempt, row))
+def _take_in(run: Run, jobs: Sequence[ManagedJob], rows: Mapping[str, AgentJob]) -> None:
+    changes: list[tuple[ManagedJob, Step]] = []
+    for job in jobs:
+        if (row := rows.get(_attempt(job).token)) is None:
+            end_without_results(run, job, Standing.LOST, "its node has forgotten it")
+        elif _with_row(job, _attempt(job), row) != job.progress:
+            changes.append((job, partial(_with_row, row=row)))
+    _change_all(run, changes)
+
+
+def _as_sending(job: ManagedJob, attempt: Attempt) -> Progress:
+    return job.progress.but(attempt=attempt.but(phase=Phase.SENDING))
+
+
+def _closed_with(ended: Attempt, now: float, job: ManagedJob, _: Attempt) -> Progress:
+    return steps.closed(job.but(progress=job.progress.but(attempt=ended)), now)
 
 
 def _is_up(cluster: ClusterRecord) -> bool:
@@ -191,34 +223,51 @@ class Attempts:
         reason = "it waits for the machines of its group" if job.settings.group else "it is being sent to its machines"
         _change(run, job, lambda latest, _: latest.progress.but(attempt=made_on, reason=reason))
 
-    def _send(self, run: Run, job: ManagedJob, cluster: ClusterRecord) -> None:
-        attempt = _attempt(job)
-        if attempt.phase == Phase.SENDING and (row := self.runner.poll(cluster, [attempt.token]).get(attempt.token)):
-            _take_in(run, job, row)
-            return
-        state = run.store.read()
-        if attempt.phase == Phase.PLACED and job.settings.runs_on and not Room(state).accepts(job, cluster):
+    def _make_ready(
+        self, run: Run, job: ManagedJob, cluster: ClusterRecord, room: Room, jobs: Mapping[str, ManagedJob]
+    ) -> dict[str, str] | None:
+        """Gives the nodes its files and inputs, and returns its variables. With `None`, it is not to be sent."""
+        is_new = _attempt(job).phase == Phase.PLACED
+        if is_new and job.settings.runs_on and not room.accepts(job, cluster):
             end_without_results(run, job, None, f'"{cluster.name}" has stopped taking jobs')
-            return
-        jobs = {other.name: other for other in state.of(ManagedJob).values()}
+            return None
         needed = [jobs[name] for name in job.settings.needs if name in jobs]
-        if attempt.phase == Phase.PLACED and any(other.progress.status != Standing.SUCCEEDED for other in needed):
+        if is_new and any(other.progress.status != Standing.SUCCEEDED for other in needed):
             end_without_results(run, job, None, "a job that it needs runs again")
-            return
+            return None
         self.runner.prepare(cluster, job)
         if needed := [other for other in needed if other.progress.attempt and other.progress.attempt.saved]:
             put_inputs(run, job, needed, cluster, self.runner.links(cluster))
-        envs = job_variables(job, jobs) | dict(own.introduce(run, self.runner, job))
+        return job_variables(job, jobs) | dict(own.introduce(run, self.runner, job))
+
+    def send(self, run: Run, cluster: ClusterRecord, jobs: Sequence[ManagedJob]) -> None:
+        """Submit attempts that the head does not have, in one call."""
+        state = run.store.read()
+        room, named = Room(state), {other.name: other for other in state.of(ManagedJob).values()}
+        ready = [(job, envs) for job in jobs if (envs := self._make_ready(run, job, cluster, room, named)) is not None]
         run.checkpoint()
-        sending = attempt.but(phase=Phase.SENDING)
-        _record(run, job, sending)
-        latest = run.store.get(ManagedJob, job.uid)
-        if latest and latest.progress.attempt == sending and not latest.progress.ending:
-            _take_in(run, latest, self.runner.submit(cluster, Submission(latest, envs))[attempt.token])
+        _change_all(run, [(job, _as_sending) for job, _ in ready])
+        submissions = []
+        for job, envs in ready:
+            latest, sending = run.store.get(ManagedJob, job.uid), _attempt(job).but(phase=Phase.SENDING)
+            if latest and latest.progress.attempt == sending and not latest.progress.ending:
+                submissions.append(Submission(latest, envs))
+        if submissions:
+            _take_in(run, [each.job for each in submissions], self.runner.submit(cluster, *submissions))
+
+    def _send_once(self, run: Run, job: ManagedJob, cluster: ClusterRecord) -> None:
+        attempt = _attempt(job)
+        if attempt.phase == Phase.SENDING and (rows := self.runner.poll(cluster, [attempt.token])):
+            _take_in(run, [job], rows)
+        else:
+            self.send(run, cluster, [job])
 
     def _cancel(self, run: Run, job: ManagedJob, cluster: ClusterRecord) -> None:
-        token = _attempt(job).token
-        _take_in(run, job, self.runner.cancel(cluster, [token], job.progress.ending_reason)[token])
+        _take_in(run, [job], self.runner.cancel(cluster, [_attempt(job).token], job.progress.ending_reason))
+
+    def recall(self, run: Run, cluster: ClusterRecord, jobs: Sequence[ManagedJob]) -> None:
+        """Take back the submitted attempts that have not started. It needs no claim."""
+        _take_in(run, jobs, self.runner.recall(cluster, [_attempt(job).token for job in jobs]))
 
     def _was_preempted(self, run: Run, job: ManagedJob, cluster: ClusterRecord) -> bool:
         """A job whose node is taken away first looks as if it had failed."""
@@ -237,8 +286,32 @@ class Attempts:
         if attempt.outcome == Standing.LOST and cluster.size > 1:
             cluster = children.look(run, cluster).record
             cluster = cluster.but(nodes=[node for node in cluster.live_nodes if node.status == Power.RUNNING])
-        note = save_results(run, job, cluster, self.runner.links(cluster), workdir_of(job))
-        _record(run, job, attempt.but(saved=True, reason=_reason(run, "; ".join(filter(None, [attempt.reason, note])))))
+        _record(run, job, self._saved(run, job, cluster))
+
+    def _saved(self, run: Run, job: ManagedJob, cluster: ClusterRecord, log: bytes | None = None) -> Attempt:
+        attempt = _attempt(job)
+        note = save_results(run, job, cluster, self.runner.links(cluster), workdir_of(job), log)
+        return attempt.but(saved=True, reason=_reason(run, "; ".join(filter(None, [attempt.reason, note]))))
+
+    def _clean(self, run: Run, cluster: ClusterRecord, jobs: Sequence[ManagedJob]) -> None:
+        """What stays behind only takes room, so it does not keep a job from ending."""
+        with suppress(SkyplanError):
+            self.runner.clean(cluster, *jobs)
+            for job in jobs:
+                if job.settings.needs:
+                    drop_inputs(run, job, cluster, self.runner.links(cluster))
+
+    def finish(self, run: Run, cluster: ClusterRecord, jobs: Sequence[ManagedJob]) -> None:
+        """Save and close attempts that have ended on a single node, with one write. A repeat finds what was saved."""
+        logs = self.runner.short_logs(cluster, [number for job in jobs if (number := _attempt(job).job_id)])
+
+        def save(job: ManagedJob) -> Attempt:
+            attempt = _attempt(job)
+            return attempt if attempt.gone else self._saved(run, job, cluster, logs.get(attempt.job_id or 0))
+
+        ended = parallel_map_or_raise(save, jobs, _SAVED_AT_ONCE)
+        self._clean(run, cluster, jobs)
+        _change_all(run, [(job, partial(_closed_with, each, run.now())) for job, each in zip(jobs, ended, strict=True)])
 
     def _release(self, run: Run, job: ManagedJob) -> None:
         attempt = _attempt(job)
@@ -247,11 +320,7 @@ class Attempts:
                 self.runner.forget(cluster.uid)
                 children.remove(run, cluster)
         elif attempt.saved and (cluster := _recorded(run, job)):
-            # What stays behind only takes room, so it does not keep the job from ending.
-            with suppress(SkyplanError):
-                self.runner.clean(cluster, job)
-                if job.settings.needs:
-                    drop_inputs(run, job, cluster, self.runner.links(cluster))
+            self._clean(run, cluster, [job])
         _change(run, job, lambda latest, _: steps.closed(latest, run.now()))
         for phase in Phase:
             self._failures.pop((attempt.token, phase), None)
@@ -314,7 +383,7 @@ class Attempts:
             elif job.progress.ending:
                 self._cancel(run, job, cluster)
             elif attempt.phase != Phase.SUBMITTED:
-                self._send(run, job, cluster)
+                self._send_once(run, job, cluster)
         except HaltedError:
             raise
         except SkyplanError as error:
@@ -349,8 +418,7 @@ class Attempts:
         except SkyplanError as error:
             self._after_silence(run, cluster, jobs, error)
             return
-        for job in jobs:
-            _take_in(run, job, rows.get(_attempt(job).token))
+        _take_in(run, jobs, rows)
 
     def _after_silence(self, run: Run, cluster: ClusterRecord, jobs: Sequence[ManagedJob], error: SkyplanError) -> None:
         try:

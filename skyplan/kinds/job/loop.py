@@ -15,15 +15,18 @@ from skyplan_schemas.addresses import cluster_address
 from skyplan_schemas.claims import Claim
 from skyplan_schemas.jobs import Attempt, ManagedJob, Phase, Standing
 from skyplan_schemas.records import Recorded
-from skyplan_state.edits import Edit, new_id
+from skyplan_state.edits import Edit
 
 from .attempts import Attempts, end_without_results
+from .batches import Batches
 from .launches import Launches
 from .schedule import Pass, groups_of
 
 # A few heads are each asked a question that they answer as soon as a job ends. Many are asked in turn.
 _MOST_LONG_POLLS, _LONG_POLL_SECONDS = 16, 2
 _SHORTEST_POLL_PAUSE, _POLL_PAUSE = 0.2, 5
+# A head with jobs queued ahead keeps its slots busy by itself, and fewer looks make larger batches.
+_QUEUED_POLL_PAUSE = 3
 # The controller's other threads are left for pools and services.
 _MOST_TASKS = 40
 
@@ -32,6 +35,7 @@ class JobsLoop(Loop):
     def __init__(self, control: Control) -> None:
         super().__init__(control)
         self._attempts = Attempts(Runner(control.run))
+        self._batches = Batches(control, self._attempts)
         self._launches = Launches()
         self._polled: dict[str, float] = {}
         self._parked: dict[str, float] = {}
@@ -40,19 +44,13 @@ class JobsLoop(Loop):
         self._told: dict[str, Standing] = {}
 
     def _place(self, room: Room, job: ManagedJob) -> Attempt | str:
-        if job.settings.runs_on is None:
-            return self._launches.place(job)
-        found = room.place(job)
-        if isinstance(found, str):
-            return found
-        return Attempt(token=new_id(), cluster=found.name, cluster_uid=found.uid, on_spot=found.placement.use_spot)
+        return room.place(job) if job.settings.runs_on else self._launches.place(job)
 
-    def _schedule(self, state: Recorded) -> list[ManagedJob]:
+    def _schedule(self, state: Recorded, room: Room) -> list[ManagedJob]:
         """Returns the jobs as they then stand. One that an apply holds is left for a later pass."""
         store, jobs = self.control.run.store, state.of(ManagedJob)
         self._launches.begin_pass(state, (job for job in jobs.values() if job.progress.open_attempt))
         decided = Pass(jobs.values(), time.time())
-        room = Room(state)
         decided.make(partial(self._place, room), room.failure)
         if not decided.changed:
             return list(jobs.values())
@@ -125,8 +123,18 @@ class JobsLoop(Loop):
         for uid in sorted(submitted, key=self._polled.__getitem__):
             cluster = state.clusters[uid]
             task = partial(self._attempts.watch, cluster=cluster, jobs=submitted[uid], wait=wait)
-            if time.monotonic() >= self._polled[uid] + pause and self.control.start(f"jobs on {cluster.name}", task):
+            has_queue = any(job.is_queued_ahead for job in submitted[uid])
+            due = self._polled[uid] + max(pause, _QUEUED_POLL_PAUSE if has_queue else 0)
+            if time.monotonic() >= due and self.control.start(f"jobs on {cluster.name}", task):
                 self._polled[uid] = time.monotonic()
+
+    def _recall(self, room: Room, submitted: dict[str, list[ManagedJob]], state: Recorded) -> None:
+        unwanted = {job.uid for job in room.to_recall()}
+        for uid, jobs in submitted.items():
+            if recalled := [job for job in jobs if job.uid in unwanted]:
+                cluster = state.clusters[uid]
+                task = partial(self._attempts.recall, cluster=cluster, jobs=recalled)
+                self.control.start(f"queue of {cluster.name}", task)
 
     def _tell(self, jobs: Sequence[ManagedJob]) -> None:
         """The controller's log has a line when a job starts, and one when its attempt is over."""
@@ -147,21 +155,25 @@ class JobsLoop(Loop):
         if not state.of(ManagedJob):
             return
         self._tell(list(state.of(ManagedJob).values()))
-        jobs = self._schedule(state)
+        room = Room(state)
+        jobs = self._schedule(state, room)
         groups = groups_of(jobs)
         busy = [(job, attempt) for job in jobs if (attempt := job.progress.open_attempt)]
         tasks = sum(self.control.is_running(job.address) for job, _ in busy)
         submitted: dict[str, list[ManagedJob]] = {}
         # What frees machines goes first.
-        for job, attempt in sorted(
-            busy, key=lambda pair: (pair[1].phase != Phase.ENDED, -pair[0].settings.priority, pair[0].number)
-        ):
+        busy.sort(key=lambda pair: (pair[1].phase != Phase.ENDED, pair[0].turn))
+        batched = self._batches.take(busy, state)
+        for job, attempt in busy:
+            if job.uid in batched:
+                continue
             if self._needs_task(job, attempt, groups.get(job.settings.group or "", ()), state):
                 own = frozenset() if job.settings.runs_on else frozenset([cluster_address(job.name)])
                 claim = Claim(acts_on=own, uses=frozenset([job.address]))
                 tasks += tasks < _MOST_TASKS and self.control.start(job.address, partial(self._advance, job.uid), claim)
             elif attempt.phase == Phase.SUBMITTED and attempt.cluster_uid:
                 submitted.setdefault(attempt.cluster_uid, []).append(job)
+        self._recall(room, submitted, state)
         self._watch(submitted, state)
 
     def close(self) -> None:

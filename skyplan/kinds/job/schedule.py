@@ -1,9 +1,10 @@
 """One pass over the jobs: which wait, which are skipped, and which start where. It does no I/O, and is linear."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from graphlib import TopologicalSorter
 
+from skyplan.engine.selection import reach
 from skyplan_schemas.jobs import Attempt, ManagedJob, Progress, Standing
 
 from . import progress as steps
@@ -14,17 +15,6 @@ Place = Callable[[ManagedJob], Attempt | str]
 
 # The reason of a job far back in the queue is not worth a write each time that it changes.
 _FRESH_REASONS = 200
-
-
-def reach(start: Iterable[str], edges: Mapping[str, Sequence[str]]) -> set[str]:
-    """Without those that it starts from, unless an edge leads to them."""
-    reached: set[str] = set()
-    waiting = list(start)
-    while waiting:
-        fresh = [name for name in edges.get(waiting.pop(), ()) if name not in reached]
-        reached.update(fresh)
-        waiting += fresh
-    return reached
 
 
 def followers_of(jobs: Iterable[ManagedJob]) -> dict[str, list[str]]:
@@ -117,7 +107,7 @@ class Pass:
                 self._set(job, steps.as_asked(job.progress, self._now))
             elif self._is_ready(job):
                 ready.append(job)
-        return sorted(ready, key=lambda job: (-job.settings.priority, job.number, job.name))
+        return sorted(ready, key=lambda job: (job.turn, job.name))
 
     def _beside_open_attempts(self, busy: list[str]) -> set[str]:
         """`at_most` counts on a job never running beside one that it needs, even after a partial apply."""

@@ -1,16 +1,20 @@
 """Which worker of a pool, or which cluster, has room for a job. It does no I/O."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 from skyplan.engine.draft import Draft
 from skyplan.kinds.cluster.capacity import Capacity, Space, why_not_up
 from skyplan_schemas.addresses import Address, KindName
 from skyplan_schemas.changes import ClusterChange
-from skyplan_schemas.jobs import ManagedJob
+from skyplan_schemas.jobs import Attempt, ManagedJob
 from skyplan_schemas.machines import Offer
 from skyplan_schemas.pools import PoolChange, PoolRecord, WorkerState
 from skyplan_schemas.records import ClusterRecord, Recorded
 from skyplan_schemas.request import ClusterRequest
+from skyplan_state.edits import new_id
+
+from .ahead import Line, Queues, line_of
 
 
 def lack(task: ClusterRequest, host: ClusterRequest, offers: list[Offer]) -> str | None:
@@ -61,12 +65,17 @@ class Room:
     """One pass of scheduling. `place` is given the waiting jobs in the order in which they should start."""
 
     def __init__(self, state: Recorded) -> None:
+        self._state = state
         self._clusters = state.by_name()
         self._pools = {pool.address: pool for pool in state.of(PoolRecord).values()}
         self._jobs = jobs_by_cluster(state)
         self._spaces: dict[str, Space] = {}
         self._open: dict[Address, list[ClusterRecord] | str] = {}
-        self._full: dict[tuple[Address, bool], str] = {}
+        self._full: dict[Line, str] = {}
+
+    @cached_property
+    def _queues(self) -> Queues:
+        return Queues(self._state.of(ManagedJob).values())
 
     def space(self, cluster: ClusterRecord) -> Space:
         if cluster.uid not in self._spaces:
@@ -113,27 +122,65 @@ class Room:
         clusters = self._open_to(job)
         return not isinstance(clusters, str) and any(other.uid == cluster.uid for other in clusters)
 
-    def place(self, job: ManagedJob) -> ClusterRecord | str:
-        """The cluster on which the job then holds its room, or else why it has to wait.
+    def _with_queues(self, job: ManagedJob) -> list[ClusterRecord]:
+        """Where it may be queued ahead. A pool that can still grow has to see all of its backlog."""
+        clusters, pool = self._open_to(job), self._pools.get(job.settings.runs_on) if job.settings.runs_on else None
+        if isinstance(clusters, str) or (pool and len(clusters) < pool.size.most):
+            return []
+        return [cluster for cluster in clusters if cluster.size == 1]
 
-        Once a job has found no room, later ones wait behind it, so that small jobs cannot starve a large one. Jobs
-        with GPUs and jobs without them have a queue each.
+    def _take_room(self, job: ManagedJob, clusters: list[ClusterRecord]) -> ClusterRecord | None:
+        task = job.template.request
+        # The fullest comes first, which leaves whole workers free for large jobs, or free to go.
+        fitting = (cluster for cluster in clusters if self.space(cluster).fits(task))
+        if chosen := min(fitting, key=lambda cluster: self.space(cluster).free, default=None):
+            self.space(chosen).hold(task)
+        return chosen
+
+    def _attempt(self, job: ManagedJob, cluster: ClusterRecord, *, ahead: bool) -> Attempt:
+        return Attempt(
+            token=new_id(),
+            cluster=cluster.name,
+            cluster_uid=cluster.uid,
+            on_spot=cluster.placement.use_spot,
+            brief=self._queues.is_brief(job) and cluster.size == 1,
+            ahead=ahead,
+        )
+
+    def place(self, job: ManagedJob) -> Attempt | str:
+        """An attempt on the cluster where the job then holds its room or is queued, or else why it has to wait.
+
+        Once a job has found no room, later ones of its line wait behind it, so that small jobs cannot starve a large
+        one.
         """
         target, task, clusters = job.settings.runs_on, job.template.request, self._open_to(job)
         assert target
         if isinstance(clusters, str):
             return clusters
-        wants_gpus = bool(task.resources[0].accelerators)
-        if (target, wants_gpus) in self._full:
-            return self._full[target, wants_gpus]
-        if fitting := [cluster for cluster in clusters if self.space(cluster).fits(task)]:
-            # The fullest comes first, which leaves whole workers free for large jobs, or free to go.
-            chosen = min(fitting, key=lambda cluster: self.space(cluster).free)
-            self.space(chosen).hold(task)
-            return chosen
+        line = _, wants_gpus = line_of(job)
+        if line in self._full:
+            return self._full[line]
         reasons = [self.space(cluster).capacity.misfit(task) for cluster in clusters]
         if all(reasons):
             return f'it does not fit on "{target.name}": {reasons[0]}'
-        reason = f'"{target.name}" has too few free {"GPUs" if wants_gpus else "CPUs"}'
-        self._full[target, wants_gpus] = reason
-        return reason
+        if self._queues.lets_through(job):
+            if chosen := self._take_room(job, clusters):
+                attempt = self._attempt(job, chosen, ahead=False)
+                self._queues.note_room(job, attempt)
+                return attempt
+            if chosen := self._queues.add(job, self._with_queues(job)):
+                return self._attempt(job, chosen, ahead=True)
+        self._full[line] = f'"{target.name}" has too few free {"GPUs" if wants_gpus else "CPUs"}'
+        return self._full[line]
+
+    def to_recall(self) -> list[ManagedJob]:
+        """Once the waiting jobs are placed, the queued ones that are not to start where they are."""
+        recalled = dict(self._queues.overtaken)
+        for queued in self._queues.lines.values():
+            clusters = self._with_queues(queued[0])
+            for job in sorted(queued, key=lambda job: job.turn, reverse=True):
+                assert job.progress.attempt
+                own = next((each for each in clusters if each.uid == job.progress.attempt.cluster_uid), None)
+                if own is None or (not self.space(own).fits(job.template.request) and self._take_room(job, clusters)):
+                    recalled[job.uid] = job
+        return list(recalled.values())

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from skyplan.kinds.cluster.capacity import Capacity, Space, why_not_up
+from skyplan.kinds.cluster.capacity import Capacity, Space, shape_of, why_not_up
 from skyplan.render.words import count
 from skyplan_schemas.jobs import ManagedJob
 from skyplan_schemas.machines import Power
@@ -16,7 +16,6 @@ from skyplan_schemas.pools import (
     WorkerState,
 )
 from skyplan_schemas.records import ClusterRecord, Recorded
-from skyplan_schemas.request import ClusterRequest
 
 from .room import Room, jobs_of, jobs_on, workers_of
 
@@ -33,10 +32,6 @@ def is_gone(cluster: ClusterRecord | None) -> bool:
 def _number(name: str) -> int:
     digits = name.rpartition("-")[2]
     return int(digits) if digits.isascii() and digits.isdigit() else 0
-
-
-def _shape(task: ClusterRequest) -> tuple[object, ...]:
-    return task.num_nodes, *((each.accelerators, each.cpus, each.memory) for each in task.resources)
 
 
 @dataclass
@@ -142,9 +137,9 @@ class _Sizer:
         first_open: dict[tuple[object, ...], int] = {}
         fitting: dict[tuple[object, ...], list[int]] = {}
         backlog = [job for job in self.unfinished if job.wants_room]
-        for job in sorted(backlog, key=lambda job: (-job.settings.priority, job.number)):
+        for job in sorted(backlog, key=lambda job: job.turn):
             task = job.template.request
-            shape = _shape(task)
+            shape = shape_of(task)
             if shape not in fitting:
                 fitting[shape] = [at for at, capacity in enumerate(capacities) if capacity.demand(task)]
             if not (offers := fitting[shape]):

@@ -121,7 +121,7 @@ def test_small_jobs_wait_behind_a_large_one_and_jobs_without_gpus_do_not():
 
 def test_a_job_of_several_nodes_needs_its_gpus_on_each():
     room = Room(project(1, [job(1, "A100:3", on="p-1")], nodes=2, workers=1))
-    assert room.place(job(2, nodes=2)).name == "p-1"
+    assert room.place(job(2, nodes=2)).cluster == "p-1"
     assert isinstance(room.place(job(3, nodes=2)), str)
 
 
