@@ -77,11 +77,11 @@ def test_a_warm_command_has_its_own_variables_files_signals_and_code(warm, works
     script = 'cat a.txt; echo " $WORD"; exit 3'
     assert warm.run("exec", "c", "--sync", "--env", "WORD", script) == (3, "second fresh\n", True)
 
-    for number in (signal.SIGINT, signal.SIGKILL):
+    # A terminal signals the whole group, and `kill` the client alone.
+    for send, number in ((os.killpg, signal.SIGINT), (os.kill, signal.SIGINT), (os.kill, signal.SIGKILL)):
         follower = warm.start("exec", "c", "echo begun; sleep 600", process_group=0)
         assert follower.stdout.readline() == "begun\n"
-        # As a terminal does, this interrupts the whole group. The kill reaches the client alone.
-        os.kill(-follower.pid if number == signal.SIGINT else follower.pid, number)
+        send(follower.pid, number)
         said = follower.communicate()[1]
         assert ("Detached" in said, "Interrupted" in said) == (number == signal.SIGINT, False)
         eventually(lambda: warm.processes() == {helper})

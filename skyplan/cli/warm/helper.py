@@ -15,6 +15,7 @@ from .code import LoadedCode
 from .meeting import READY, address, idle_seconds, trusted_peer
 
 _TICK_SECONDS = 1
+_SIGNAL_SECONDS = 0.1
 
 
 def _become(connection: socket.socket, client: int) -> None:
@@ -41,16 +42,24 @@ def _become(connection: socket.socket, client: int) -> None:
 
 
 def _follow_client(connection: socket.socket) -> None:
-    """An interrupt counts only if it comes through the client, since Ctrl-C reaches both. Without it, this dies."""
-    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
-        signal.signal(signal.SIGINT, lambda number, frame: None)
-    signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    """This process is interrupted once for each interrupt of the client, and dies with it."""
+    received, noted = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(noted)
     main_thread = threading.get_ident()
+
+    def was_interrupted() -> bool:
+        while select.select([received], [], [], _SIGNAL_SECONDS)[0]:
+            if os.read(received, 1)[0] == signal.SIGINT:
+                return True
+        return False
 
     def listen() -> None:
         with suppress(OSError):
             while connection.recv(1):
-                signal.pthread_kill(main_thread, signal.SIGUSR1)
+                # Ctrl-C reaches both processes, and `kill` reaches the client alone.
+                if not was_interrupted():
+                    signal.pthread_kill(main_thread, signal.SIGINT)
+                    was_interrupted()
         os.kill(os.getpid(), signal.SIGKILL)
 
     threading.Thread(target=listen, daemon=True).start()
