@@ -30,7 +30,7 @@ def _is_sent_from_git(source: Path) -> bool:
 
 def _uncounted(folder: Path, *, is_workdir: bool) -> Iterator[tuple[str, Entry]]:
     """Every folder within it and the files of `.git`, by paths that begin with a slash."""
-    of_git = {}
+    in_git = {}
     for path, facts in files_of(folder, is_workdir=is_workdir, never={".skyplan"}).items():
         if stat.S_ISDIR(facts.st_mode):
             yield f"/{from_local(path)}", Entry(f"{folder}/{path}", FOLDER)
@@ -38,8 +38,8 @@ def _uncounted(folder: Path, *, is_workdir: bool) -> Iterator[tuple[str, Entry]]
             # Git may be packing its objects just now.
             with suppress(FileNotFoundError):
                 if _is_sent_from_git(folder / path):
-                    of_git[path] = facts
-    for path, entry in entries_of(str(folder), of_git, fleeting=True).items():
+                    in_git[path] = facts
+    for path, entry in entries_of(str(folder), in_git, of_git=True).items():
         if not entry.digest.startswith(CREDENTIAL):
             yield path, entry
 

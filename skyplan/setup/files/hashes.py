@@ -24,7 +24,7 @@ CREDENTIAL = "!"
 """Precedes the digest of a file that is a credential, by its name or by its content."""
 
 
-def _digest(folder: str, name: str, facts: os.stat_result) -> str:
+def _digest(folder: str, name: str, facts: os.stat_result, *, of_git: bool) -> str:
     """Empty for what is never uploaded, such as a socket or a saved plan."""
     path = f"{folder}/{name}" if name else folder
     if stat.S_ISLNK(facts.st_mode):
@@ -44,7 +44,7 @@ def _digest(folder: str, name: str, facts: os.stat_result) -> str:
         os.close(descriptor)
     # As in git, only the executable bit counts: the rest depends on each person's umask.
     kind = "program" if facts.st_mode & stat.S_IXUSR else "file"
-    mark = CREDENTIAL if has_credential_name(name) or holds_credential(path, head) else ""
+    mark = CREDENTIAL if (not of_git and has_credential_name(name)) or holds_credential(path, head) else ""
     return f"{mark}{kind}:{content.hexdigest()[:32]}"
 
 
@@ -79,12 +79,12 @@ class _Cache:
             os.replace(draft.name, self._file)
 
 
-def digests_of(folder: str, files: Mapping[str, os.stat_result], *, fleeting: bool = False) -> list[str]:
+def digests_of(folder: str, files: Mapping[str, os.stat_result], *, of_git: bool = False) -> list[str]:
     """One for each of the files, which are by path within the folder. A single file is the "" within itself.
 
-    `fleeting` files may have gone since they were listed, and have a cache of their own.
+    Git's own files have a cache of their own. They may go at any moment, and a branch may have any name.
     """
-    cache = _Cache(f"{folder}\0{fleeting}")
+    cache = _Cache(f"{folder}\0{of_git}")
     stamps = [
         f"{name} {facts.st_mode} {facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns} {facts.st_ino}"
         for name, facts in files.items()
@@ -98,9 +98,9 @@ def digests_of(folder: str, files: Mapping[str, os.stat_result], *, fleeting: bo
             if not _is_settled(files[name], time.time_ns()):
                 unsettled.append(stamps[index])
             try:
-                found[index] = _digest(folder, name, files[name])
+                found[index] = _digest(folder, name, files[name], of_git=of_git)
             except FileNotFoundError:
-                if not fleeting:
+                if not of_git:
                     raise
                 unsettled.append(stamps[index])
     digests = [digest or "" for digest in found]

@@ -36,7 +36,7 @@ class Difference:
     def to_survey(self) -> list[str]:
         paths = {*self.changed, *self.gone}
         paths |= {kept for path, kept in self.journal.covered.items() if path in paths}
-        return sorted((paths - self.swept) | folders_above(paths - {"~"}))
+        return sorted((paths - self.swept) | folders_above((paths | self.swept) - {"~"}))
 
 
 @dataclass

@@ -88,12 +88,12 @@ def _patterns(written: Sequence[str]) -> Rules:
     return Rules(map(to_bytes, rooted))
 
 
-def entries_of(source: str, files: Mapping[str, os.stat_result], *, fleeting: bool = False) -> dict[str, Entry]:
+def entries_of(source: str, files: Mapping[str, os.stat_result], *, of_git: bool = False) -> dict[str, Entry]:
     """By "/PATH". The digests of credential files are marked, and folders are left out."""
     files = {path: facts for path, facts in files.items() if not stat.S_ISDIR(facts.st_mode)}
     return {
         "/" + (path if path.isascii() else from_local(path)): Entry(f"{source}/{path}", digest, facts.st_size)
-        for (path, facts), digest in zip(files.items(), digests_of(source, files, fleeting=fleeting), strict=True)
+        for (path, facts), digest in zip(files.items(), digests_of(source, files, of_git=of_git), strict=True)
         if digest
     }
 
