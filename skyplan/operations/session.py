@@ -105,8 +105,13 @@ class Session:
         self.providers.close()
 
     @property
+    def _state_is_shared(self) -> bool:
+        """Between people who each have a key of their own. A team server uses one key for all."""
+        return self.project.backend is not None and not self.project.backend.server
+
+    @property
     def access(self) -> Access:
-        return Access(self.providers, self.local_inputs, state_is_shared=self.project.backend is not None)
+        return Access(self.providers, self.local_inputs, state_is_shared=self._state_is_shared)
 
     def observe(self, sites: set[Site] | None = None) -> Observation:
         return self.observer.look(self.state.sites() | (sites or set()), self.state.providers_in_use())
@@ -134,7 +139,7 @@ class Session:
             quote_volume=market.quote_volume,
             count_room=self._count_room,
             changed_meanwhile=self._changed_meanwhile,
-            state_is_shared=self.project.backend is not None,
+            state_is_shared=self._state_is_shared,
         )
 
     def _changed_meanwhile(self) -> set[str]:

@@ -18,6 +18,7 @@ from . import plans, runs
 from .broker import Broker
 from .channel import CONTROLLER
 from .execution import Execution
+from .housekeeping import keep_house
 from .tables import Plan, Project, Run
 
 if TYPE_CHECKING:
@@ -97,6 +98,7 @@ class Dispatcher:
             ):
                 self.put_back(session, run, "The server was started again.")
         self._thread.start()
+        threading.Thread(target=keep_house, args=[self.server], daemon=True).start()
 
     def wake(self) -> None:
         self._woken.set()

@@ -14,7 +14,7 @@ from skyplan_schemas.hosting import Commitment
 from skyplan_schemas.plan import Plan as Contents
 from skyplan_schemas.remote import Decision, PlanInfo, PlanStatus, Request, Role
 
-from . import audit, runs
+from . import audit, runs, users
 from .access import Principal, principal_of
 from .budget import check_budget
 from .config import Limits
@@ -113,8 +113,8 @@ def _waits_for_approval(session: Session, plan: Plan) -> bool:
     return True
 
 
-def _record(session: Session, user: str, action: str, plan: Plan) -> None:
-    audit.record(session, user, plan.project.workspace, action, plan.project.name, f"plan {plan.id}")
+def _record(session: Session, user: str, action: str, plan: Plan, note: str = "") -> None:
+    audit.record(session, user, plan.project.workspace, action, plan.project.name, f"plan {plan.id} {note}".strip())
 
 
 def admit(session: Session, vault: Vault, run: Run, proposal: Proposal) -> bool:
@@ -185,7 +185,7 @@ def approve(session: Session, vault: Vault, limits: Limits, who: Principal, plan
     _require(plan, decision, PlanStatus.WAITING)
     if who.id == plan.author_id:
         raise RefusedError(HTTPStatus.FORBIDDEN, "you cannot approve your own plan", "Ask another approver.")
-    _decide(session, who, plan, decision, "approve plan")
+    _decide(session, who, plan, decision, "approve plan", users.shared_inviter(session, who.id, plan.author_id))
     _queue(session, vault, limits, plan)
 
 
@@ -198,11 +198,19 @@ def reject(session: Session, who: Principal, plan: Plan, decision: Decision) -> 
     plan.status, plan.sealed_request = PlanStatus.REJECTED, b""
 
 
-def _decide(session: Session, who: Principal, plan: Plan, decision: Decision, action: str) -> None:
-    plan.decider_id, plan.comment = who.id, decision.comment
+def _decide(session: Session, who: Principal, plan: Plan, decision: Decision, action: str, note: str = "") -> None:
+    plan.decider_id, plan.comment = who.id, f"{decision.comment}\n{note}".strip()
     session.flush()
     session.expire(plan, ["decider"])
-    _record(session, who.name, action, plan)
+    _record(session, who.name, action, plan, note)
+
+
+def expire(session: Session, before: float) -> None:
+    """Prices and intentions age, and a plan holds its author's secrets until it is settled."""
+    undecided = Plan.status.in_([PlanStatus.DRAFT, PlanStatus.WAITING])
+    for plan in session.scalars(select(Plan).where(undecided, Plan.created_at < before)):
+        plan.status, plan.sealed_request = PlanStatus.EXPIRED, b""
+        _record(session, audit.SERVER, "plan expired", plan)
 
 
 def finish(session: Session, run: Run, *, has_settled: bool) -> None:

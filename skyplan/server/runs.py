@@ -103,9 +103,10 @@ def read_log(session: Session, run: Run, after: int) -> Log:
     query = select(Output).where(Output.run_id == run.id, Output.position > after).order_by(Output.position)
     rows = session.scalars(query.limit(_CHUNKS_AT_ONCE)).all()
     chunks = [Chunk(channel=Channel(row.channel), text=row.data.decode()) for row in rows]
-    if rows and (dropped := rows[0].position - len(rows[0].data) - after) > 0:
-        chunks.insert(0, Chunk(channel=Channel.STDERR, text=f"({dropped:,} earlier bytes were not kept.)\n"))
-    position = rows[-1].position if rows else after
+    # `run` was read before the rows, so all that it counts is among them unless it has been deleted.
+    position = rows[-1].position if rows else max(after, run.output_bytes)
+    if (dropped := (rows[0].position - len(rows[0].data) if rows else position) - after) > 0:
+        chunks.insert(0, Chunk(channel=Channel.STDERR, text=f"({dropped:,} bytes of this log were not kept.)\n"))
     is_complete = run.status == RunStatus.ENDED and position >= run.output_bytes
     return Log(chunks=chunks, next=position, run=describe(run), is_complete=is_complete)
 

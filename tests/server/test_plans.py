@@ -12,8 +12,8 @@ both_databases = pytest.mark.parametrize("database", ["sqlite", "postgresql"], i
 
 
 def spec(project, **sizes):
-    """Each node costs $0.08/h, and its disk about $0.001/h."""
-    resources = {**MACHINE, "instance_type": "t3.large", "disk_size": 8}
+    """Each node costs $0.08/h, and its disk about $0.002/h."""
+    resources = {**MACHINE, "instance_type": "t3.large", "disk_size": 15}
     return {
         "project": project,
         "clusters": {name: {"resources": resources, "num_nodes": n} for name, n in sizes.items()},
