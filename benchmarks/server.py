@@ -79,9 +79,7 @@ def many_projects(folder, results):
             with ThreadPoolExecutor(_CLIENTS) as pool:
                 list(pool.map(_work, clients, [names[first::_CLIENTS] for first in range(_CLIENTS)]))
             took = time.monotonic() - began
-            print(
-                f"{_CLIENTS} clients: {_PROJECTS} applies and {_PROJECTS * _LOOKS} of status, in {took:.0f} s"
-            )
+            print(f"{_CLIENTS} clients: {_PROJECTS} applies and {_PROJECTS * _LOOKS} of status, in {took:.0f} s")
             _wait_until_idle(server.pid)
             print(f"the idle server and its launcher: {_megabytes(server.pid):.0f} MB")
             _compare_status(folder, results, url, tokens[0])
