@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import edit, gateway, hosts, installs, launching, planning, provisioning, queues, slots
+from . import edit, gateway, hosts, installs, launching, planning, provisioning, queues, server, slots
 from .timing import Results
 
 SUITES = {
@@ -24,6 +24,7 @@ SUITES = {
     "queue": (queues.long_queue, []),
     "slots": (slots.busy_slots, []),
     "gateway": (gateway.requests, ["skypilot"]),
+    "server": (server.many_projects, []),
 }
 _INSIDE = "SKYPLAN_BENCHMARK_NAMESPACE"
 
