@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from skyplan.setup.steps.step import digest_of
+from skyplan.setup.uploaded import left_out_by_client
 from skyplan_schemas.caller import Caller
 from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.mounts import is_local_source
@@ -124,6 +125,8 @@ def _walk(top: Path, ignore_file: str, outer: list[Rules], never: Collection[str
 
 def files_of(folder: Path, *, is_workdir: bool, never: Collection[str] = _NEVER) -> dict[str, os.stat_result]:
     """The files and folders that no rule ignores, by their paths within the folder."""
+    if (left_out := left_out_by_client(folder, is_workdir=is_workdir)) is not None:
+        return {path: facts for path, facts in _walk(folder, "", [], never).items() if path not in left_out}
     if (folder / ".skyignore").exists():
         return _walk(folder, ".skyignore", [], never)
     # Data that the repository ignores is often named in `file_mounts` for that very reason.
