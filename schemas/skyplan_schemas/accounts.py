@@ -9,9 +9,6 @@ from .base import Model, Name, SpecModel
 from .remote import Role
 from .workspaces import WorkspaceSettings
 
-MOST_TOKEN_DAYS = 366
-USUAL_TOKEN_DAYS = 90
-
 
 def check_label(text: str) -> str:
     # The audit log writes "(server)" for what no user did.
@@ -21,6 +18,13 @@ def check_label(text: str) -> str:
 
 
 Label = Annotated[str, AfterValidator(check_label)]
+Days = Annotated[float, Field(gt=0, le=366)]
+
+
+class Refusal(Model):
+    message: str
+    hint: str
+    """The way out, if there is one."""
 
 
 class Identity(Model):
@@ -98,7 +102,7 @@ class TokenRequest(SpecModel):
     role: Role = Role.USER
     metrics: bool = False
     """For Prometheus, in place of a workspace."""
-    days: float = Field(default=USUAL_TOKEN_DAYS, gt=0, le=MOST_TOKEN_DAYS)
+    days: Days = 90
 
 
 class TokenInfo(Model):
@@ -147,6 +151,12 @@ class SecretKind(StrEnum):
     """A file for providers, by its path in the home folder, such as `.kube/config`."""
 
 
+def as_typed(kind: SecretKind, text: str) -> str:
+    """The line ending that `echo` or the Enter key leaves after a value of one line is no part of it."""
+    stripped = text.rstrip("\r\n")
+    return text if kind == SecretKind.FILE or "\n" in stripped else stripped
+
+
 class SecretValue(SpecModel):
     kind: SecretKind = SecretKind.SECRET
     name: Label
@@ -157,6 +167,13 @@ class SecretInfo(Model):
     kind: SecretKind
     name: str
     updated_at: float
+
+
+class AuditFilter(Model):
+    user: str = ""
+    action: str = ""
+    before: str = ""
+    """The id of the last entry of the page before."""
 
 
 class AuditInfo(Model):

@@ -11,10 +11,12 @@ from skyplan import __version__
 
 from . import (
     access,
+    accounts,
     applying,
     files,
     inspecting,
     jobs,
+    logins,
     logs,
     planning,
     power,
@@ -25,11 +27,12 @@ from . import (
     starting,
     state,
     tunnels,
+    workspaces,
 )
 from .common import Command
 
 _MODULES = (starting, planning, applying, power, inspecting, prices, access, files, tunnels, jobs, logs)
-_PARTS = [module.app for module in (*_MODULES, pull_requests)]
+_PARTS = [module.app for module in (*_MODULES, pull_requests, logins)]
 _COMMANDS = [command for part in (*_PARTS, state.top) for command in part.registered_commands]
 _GROUPS = {
     "catalog": prices.catalog,
@@ -37,6 +40,9 @@ _GROUPS = {
     "server": server.app,
     "services": services.app,
     "state": state.app,
+    "token": accounts.tokens,
+    "user": accounts.users,
+    "workspace": workspaces.app,
 }
 
 

@@ -7,13 +7,15 @@ from fastapi.dependencies.models import Dependant
 from fastapi.routing import RouteContext, iter_route_contexts
 
 from skyplan import __version__
+from skyplan_schemas.accounts import Refusal
 from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.remote import Role
 
-from . import oidc, refusals
+from . import metrics, oidc, refusals
 from .access import Rates, Rule
-from .api import calls, plans, runs, uploads
+from .api import accounts, calls, health, plans, runs, uploads, workspaces
 from .core import Server
+from .dashboard import administration
 from .dashboard import logins as login_pages
 from .dashboard.routes import ROUTERS as PROJECT_PAGES
 from .guard import Guard
@@ -37,6 +39,17 @@ def rule_of(route: RouteContext) -> Rule:
     return rule
 
 
+def _add_team_routes(app: FastAPI, server: Server) -> None:
+    """`skyplan dashboard` has none of these."""
+    app.state.oidc = server.config.oidc and oidc.Provider(server.config.oidc, server.config.url)
+    app.state.metrics = metrics.registry_for(server)
+    app.add_middleware(metrics.Counting, app.state.metrics)
+    for router in (health.router, login_pages.team_router, administration.router):
+        app.include_router(router)
+    for module in (accounts, calls, plans, runs, uploads, workspaces):
+        app.include_router(module.router, prefix="/api/v1", responses={"4XX": {"model": Refusal}})
+
+
 def make_app(server: Server) -> FastAPI:
     # FastAPI's own pages load scripts from other hosts, and its own route for the schema has no rule.
     app = FastAPI(title="skyplan", version=__version__, openapi_url=None)
@@ -47,10 +60,7 @@ def make_app(server: Server) -> FastAPI:
     for router in (*PROJECT_PAGES, login_pages.router):
         app.include_router(router)
     if server.config.own_root is None:
-        app.state.oidc = server.config.oidc and oidc.Provider(server.config.oidc, server.config.url)
-        app.include_router(login_pages.team_router)
-        for module in (calls, plans, runs, uploads):
-            app.include_router(module.router, prefix="/api/v1")
+        _add_team_routes(app, server)
     for route in iter_route_contexts(app.routes):
         rule_of(route)
     return app

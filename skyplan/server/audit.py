@@ -3,7 +3,7 @@
 from sqlalchemy import select, tuple_
 from sqlalchemy.orm import Session
 
-from skyplan_schemas.accounts import AuditInfo
+from skyplan_schemas.accounts import AuditFilter, AuditInfo
 
 from .errors import not_found
 from .tables import AuditEntry
@@ -18,14 +18,12 @@ def record(session: Session, user: str, workspace: str | None, action: str, targ
     session.add(AuditEntry(user=user, workspace=workspace, action=action, target=target, detail=detail))
 
 
-def read(
-    session: Session, workspace: str | None, user: str = "", action: str = "", before: str = ""
-) -> list[AuditInfo]:
-    """One page, newest first. With no workspace, it is of the whole server. `before` is an entry's id."""
-    wanted = {"workspace": workspace, "user": user, "action": action}
-    query = select(AuditEntry).filter_by(**{column: value for column, value in wanted.items() if value})
-    if before:
-        if (last := session.scalar(query.filter_by(id=before))) is None:
+def read(session: Session, workspace: str | None, wanted: AuditFilter) -> list[AuditInfo]:
+    """One page, newest first. With no workspace, it is of the whole server."""
+    columns = {"workspace": workspace, "user": wanted.user, "action": wanted.action}
+    query = select(AuditEntry).filter_by(**{column: value for column, value in columns.items() if value})
+    if wanted.before:
+        if (last := session.scalar(query.filter_by(id=wanted.before))) is None:
             raise not_found("such entry in this audit log")
         query = query.where(tuple_(AuditEntry.at, AuditEntry.id) < (last.at, last.id))
     entries = session.scalars(query.order_by(AuditEntry.at.desc(), AuditEntry.id.desc()).limit(PAGE))

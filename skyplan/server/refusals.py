@@ -12,6 +12,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
+from skyplan.render import words
+from skyplan_schemas.accounts import Refusal
 from skyplan_schemas.errors import SkyplanError
 
 from . import cookies
@@ -37,13 +39,13 @@ _HEADERS = {
 }
 
 
-def invalid(problems: Iterable[Mapping[str, Any]]) -> RefusedError:
+def _invalid(problems: Iterable[Mapping[str, Any]]) -> RefusedError:
     """From pydantic's errors. The values are left out, since any may be a secret."""
     lines = [f"{'.'.join(map(str, each['loc']))}: {each['msg'].removeprefix('Value error, ')}" for each in problems]
     return RefusedError(HTTPStatus.UNPROCESSABLE_ENTITY, "\n".join(line.removeprefix(": ") for line in lines[:10]))
 
 
-def _as_refusal(error: Exception) -> RefusedError:
+def as_refusal(error: Exception) -> RefusedError:
     match error:
         case RefusedError():
             return error
@@ -52,24 +54,20 @@ def _as_refusal(error: Exception) -> RefusedError:
         case HTTPException():
             return RefusedError(HTTPStatus(error.status_code), error.detail)
         case RequestValidationError() | WebSocketRequestValidationError():
-            return invalid(error.errors())
+            return _invalid(error.errors())
         case OperationalError() | PoolTimeoutError():
             return RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, "the server's database does not answer", "Try again.")
         case _:
             return RefusedError(HTTPStatus.BAD_REQUEST, "the request is cut short, or holds text that cannot be stored")
 
 
-def _storable(text: str) -> str:
-    return text.encode(errors="replace").decode()
-
-
 def as_json(error: RefusedError) -> Response:
-    body = {"message": _storable(error.message), "hint": error.hint}
+    body = Refusal(message=words.printable(error.message), hint=error.hint).model_dump()
     return JSONResponse(body, error.status, _HEADERS.get(error.status))
 
 
 def answer(connection: HTTPConnection, error: Exception) -> Response:
-    refusal, path = _as_refusal(error), connection.scope["path"]
+    refusal, path = as_refusal(error), connection.scope["path"]
     record_refusal(connection, refusal)
     if (
         connection.scope["type"] == "websocket"
