@@ -7,7 +7,7 @@ which has not changed is not sent again.
 import tarfile
 from typing import Annotated
 
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError
 
 from .base import Model
 from .errors import SkyplanError
@@ -19,7 +19,18 @@ MOST_ENTRIES = 200_000
 MOST_PARTS = 20_000
 MOST_DEPTH = 100
 NEVER_UPLOADED = frozenset({".skyplan", ".git"})
-_MOST_INDEX_BYTES = 32 * 2**20
+MOST_INDEX_BYTES = 32 * 2**20
+STATE_VERSION_HEADER = "Skyplan-State-Version"
+
+
+def _check_key(key: str) -> str:
+    if "\0" in key or not {"", ".", ".."}.isdisjoint(key.split("/")):
+        raise ValueError("it is not a plain relative path")
+    return key
+
+
+# Of a file that is kept with a state. It becomes a path in a cache.
+BlobKey = Annotated[str, AfterValidator(_check_key)]
 
 
 class Folder(Model):
@@ -50,7 +61,7 @@ def index_of(archive: tarfile.TarFile) -> Index | None:
     first = archive.next()
     if first is None or first.name != INDEX_NAME:
         return None
-    content = archive.extractfile(first) if first.isreg() and first.size <= _MOST_INDEX_BYTES else None
+    content = archive.extractfile(first) if first.isreg() and first.size <= MOST_INDEX_BYTES else None
     try:
         return Index.model_validate_json(content.read() if content else b"")
     except ValidationError:

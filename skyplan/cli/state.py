@@ -77,17 +77,23 @@ def recover(common: Common, yes: Yes = False, lock_timeout: LockTimeout = "0s") 
 @command(app, example="skyplan state migrate --from s3://old-bucket/skyplan")
 def migrate(
     common: Common,
-    source: Annotated[str | None, typer.Option("--from", help="The backend that has it now.", metavar="URL")] = None,
+    source: Annotated[
+        str | None, typer.Option("--from", help="The bucket that has it now, or SERVER/w/WORKSPACE.", metavar="URL")
+    ] = None,
     lock_timeout: LockTimeout = "0s",
 ) -> None:
     """Move the state to where the spec's `backend` says, or beside the spec if it has none."""
     from skyplan.render import terminal
-    from skyplan_schemas.spec import Backend
     from skyplan_state import moving
 
-    project = common.open()
-    local, origin = project.local_home, Backend(url=source) if source else None
-    place = moving.migrate(local, project.backend, origin, duration("--lock-timeout", lock_timeout))
+    from .remote import moving as with_server
+
+    project, timeout = common.open(), duration("--lock-timeout", lock_timeout)
+    origin = with_server.backend_at(source) if source else moving.where_stub_points(project.local_home)
+    if any(backend and backend.server for backend in (origin, project.backend)):
+        place = with_server.migrate(common, project, origin, timeout)
+    else:
+        place = moving.migrate(project.local_home, project.backend, origin, timeout)
     terminal.show([f"The state is now {place}. The old place holds a stub that points there."])
 
 

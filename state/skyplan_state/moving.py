@@ -1,6 +1,7 @@
-"""Moves a state out of a bucket: back beside the spec, or to another bucket. A stub stays behind."""
+"""Moves a state between the spec's folder, buckets and team servers. A stub stays behind."""
 
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from .database import MovedError, StateError, read_recorded, refuse_stub, snapsh
 from .edits import new_id
 from .home import LocalHome, stub
 from .shared import SharedHome
+from .state_object import RemoteState
 
 COMMAND = "state migrate"
 
@@ -29,39 +31,54 @@ def _refuse_to_overwrite(db: Database, moving: Recorded, where: object) -> None:
             )
 
 
-def _into_bucket(target: SharedHome, data: bytes, moving: Recorded) -> None:
+def _into_shared(target: SharedHome, data: bytes, moving: Recorded) -> None:
     if over := target.remote.get():
         with target.remote.opened(over) as db:
             _refuse_to_overwrite(db, moving, target)
     target.remote.put(data, over)
 
 
-def migrate(local: LocalHome, target: Backend | None, source: Backend | None, timeout: float) -> str:
-    """Returns where the state now is. With no `source`, it is the state beside the spec, or where its stub points."""
-    destination = SharedHome(target, local) if target else None
-    if source is None:
-        try:
-            local.read()
-        except MovedError as moved:
-            source = moved.backend
-    if source is None or (target and source.url.rstrip("/") == target.url.rstrip("/")):
+def where_stub_points(local: LocalHome) -> Backend | None:
+    try:
+        with local.opened():
+            return None
+    except MovedError as moved:
+        return moved.backend
+
+
+def migrate(
+    local: LocalHome,
+    target: Backend | None,
+    source: Backend | None,
+    timeout: float,
+    hosted: Callable[[Backend], RemoteState | None] = lambda backend: None,
+    check: Callable[[bytes], None] = lambda data: None,
+) -> str:
+    """Returns where the state now is. With no `source`, it is the state beside the spec.
+
+    `hosted` opens a state that is on a server. `check` gets the state's file before anything moves, and may refuse.
+    """
+    destination = SharedHome(target, local, hosted(target)) if target else None
+    if source is None or (target and source.url and source.url.rstrip("/") == target.url.rstrip("/")):
         if destination is None or source is not None or not local.path.exists():
             raise StateError("there is no state to move", "Change `backend` in the spec first, or pass --from URL.")
         with local.locked(COMMAND, timeout) as own:
+            check(data := own.export(nonce=new_id()))
             local.blobs.copy_to(destination.blobs)
-            _into_bucket(destination, own.export(nonce=new_id()), own.read())
+            _into_shared(destination, data, own.read())
             destination.leave_local_stub()
         return str(destination)
     with tempfile.TemporaryDirectory() as nowhere, local.exclusive():
-        origin = SharedHome(source, LocalHome(Path(nowhere), local.project, local.caller))
+        origin = SharedHome(source, LocalHome(Path(nowhere), local.project, local.caller), hosted(source))
         if not origin.read().serial:
             raise StateError(f"there is no state at {origin}", "Check the URL and the project's name.")
         with origin.writer(COMMAND) as store:
             store.claim(Claim(everything=True), timeout)
             data, moving = store.export(holders={}, nonce=new_id()), store.read()
+            check(data)
             origin.blobs.copy_to((destination or local).blobs)
             if destination:
-                _into_bucket(destination, data, moving)
+                _into_shared(destination, data, moving)
                 destination.leave_local_stub()
             else:
                 if local.path.exists():

@@ -3,7 +3,7 @@
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -41,6 +41,14 @@ def _version(facts: Mapping[str, Any]) -> dict[str, str]:
     return {key: facts[key] for key in ("e_tag", "version") if facts[key] is not None}
 
 
+@contextmanager
+def opened_copy(data: bytes, where: object) -> Iterator[Database]:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "state.db")).write_bytes(data)
+        with snapshot(path, where) as db:
+            yield db
+
+
 class RemoteState(ABC):
     @abstractmethod
     def get(self) -> Copy | None: ...
@@ -52,12 +60,8 @@ class RemoteState(ABC):
     @abstractmethod
     def blobs(self, cache: Path) -> Blobs: ...
 
-    @contextmanager
-    def opened(self, copy: Copy) -> Iterator[Database]:
-        with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "state.db")).write_bytes(copy.data)
-            with snapshot(path, self) as db:
-                yield db
+    def opened(self, copy: Copy) -> AbstractContextManager[Database]:
+        return opened_copy(copy.data, self)
 
 
 class StateObject(RemoteState):

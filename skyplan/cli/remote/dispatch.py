@@ -6,8 +6,6 @@ from contextlib import closing
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from skyplan_schemas.errors import SkyplanError
-
 if TYPE_CHECKING:
     from skyplan.remote.project import RemoteProject
 
@@ -35,14 +33,6 @@ def find_project(common: "Common") -> "RemoteProject | None":
     from skyplan.remote.finding import find_remote
 
     return find_remote(common.file, common.inputs())
-
-
-def require_project(common: "Common") -> "RemoteProject":
-    """For a command that only a project on a server has."""
-    if project := find_project(common):
-        return project
-    hint = "Set `backend: {server: URL, workspace: NAME}` in the spec."
-    raise SkyplanError(f'the project "{common.open().name}" is not on a team server', hint)
 
 
 def _project_for(name: str, common: "Common", arguments: Mapping[str, Any]) -> "RemoteProject | None":
