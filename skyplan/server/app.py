@@ -13,7 +13,7 @@ from skyplan_schemas.remote import Role
 
 from . import metrics, oidc, refusals
 from .access import Rates, Rule
-from .api import accounts, calls, health, plans, runs, uploads, workspaces
+from .api import accounts, calls, health, moves, plans, runs, uploads, workspaces
 from .core import Server
 from .dashboard import administration
 from .dashboard import logins as login_pages
@@ -46,7 +46,7 @@ def _add_team_routes(app: FastAPI, server: Server) -> None:
     app.add_middleware(metrics.Counting, app.state.metrics)
     for router in (health.router, login_pages.team_router, administration.router):
         app.include_router(router)
-    for module in (accounts, calls, plans, runs, uploads, workspaces):
+    for module in (accounts, calls, moves, plans, runs, uploads, workspaces):
         app.include_router(module.router, prefix="/api/v1", responses={"4XX": {"model": Refusal}})
 
 

@@ -9,6 +9,7 @@ from sqlalchemy import delete, select
 
 from . import plans
 from .tables import Blob, BlobPart, Output, Run
+from .unused_uploads import delete_unused_uploads
 
 if TYPE_CHECKING:
     from .core import Server
@@ -37,7 +38,12 @@ def _delete_unfinished_blobs(server: "Server", now: float) -> None:
         session.execute(delete(BlobPart).where(unlisted, BlobPart.content_id.not_in(recent)))
 
 
-CHORES: list[Callable[["Server", float], None]] = [_expire_plans, _delete_old_logs, _delete_unfinished_blobs]
+CHORES: list[Callable[["Server", float], None]] = [
+    _expire_plans,
+    _delete_old_logs,
+    _delete_unfinished_blobs,
+    delete_unused_uploads,
+]
 
 
 def keep_house(server: "Server") -> None:
