@@ -16,7 +16,7 @@ from skyplan.spec.inputs import Inputs
 from skyplan_schemas.caller import Caller
 from skyplan_schemas.controller import Role
 
-from .declared import lacks, supervise
+from .declared import keep_for_boot, lacks, supervise
 from .inbox import Inbox
 from .loop import Controller
 
@@ -46,6 +46,8 @@ def main() -> None:
     handover = Handover.decode(sys.stdin.buffer.read())
     folder, is_declared = Path(handover.folder).absolute(), handover.role == Role.DECLARED
     project = Project(handover.project, folder, Inputs(Caller.of_process()), None, handover.backend)
+    if is_declared:
+        keep_for_boot(handover)
     # The process that was started ends here, so its starter has no child to wait for.
     if os.fork():
         os._exit(0)

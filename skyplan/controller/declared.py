@@ -4,13 +4,16 @@ import os
 import subprocess
 import time
 from contextlib import closing
+from pathlib import Path
 
 from skyplan.engine.observe import Observer
+from skyplan.operations.handover import Handover
 from skyplan.operations.project import Project
 from skyplan.provider.registry import Providers
 from skyplan_schemas.controller_records import CONTROLLER
 from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.templates import templates_in
+from skyplan_state.database import write_whole
 
 _RESTART_SECONDS = 5
 # Autostop counts a process with this variable as a session. This one ends when its input is closed.
@@ -29,6 +32,11 @@ def lacks(project: Project) -> str | None:
     except SkyplanError as error:
         return error.message
     return None
+
+
+def keep_for_boot(handover: Handover) -> None:
+    """node.sh starts the controller with this after a reboot. The work's secrets are never written down."""
+    write_whole(Path("handover.json"), handover.but(secrets={}, by_hash={}).encode())
 
 
 def supervise() -> None:

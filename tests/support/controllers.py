@@ -9,9 +9,9 @@ from pathlib import Path
 from .workspace import eventually, processes_where
 
 
-def controllers():
-    """The ids of this test's controllers, which have its home folder."""
-    home = f"HOME={os.environ['HOME']}".encode()
+def controllers(node_home=None):
+    """The ids of this test's controllers, which have its home folder, or else of the declared one on that node."""
+    home = f"HOME={node_home or os.environ['HOME']}".encode()
     found = []
     for pid in processes_where("cmdline", lambda words: words.endswith(b"\0-m\0skyplan.controller\0")):
         with contextlib.suppress(OSError):

@@ -9,6 +9,7 @@ from skyplan.engine.run import Run
 from skyplan.kinds.cluster.applying.links import Links
 from skyplan.kinds.cluster.applying.machines import Machines
 from skyplan.kinds.cluster.children import converge, remove
+from skyplan.setup.boot import start_at_boot
 from skyplan.setup.bundles import store_bundle
 from skyplan.setup.environment import entering, prepare_session
 from skyplan.setup.link import Link, node_script
@@ -73,6 +74,9 @@ def _install(run: Run, record: ControllerRecord, link: Link) -> None:
     if has_its_key:
         link.run(_script(), ["key"], [private_key(run.local_inputs, ssh, run.project)]).check("write its key")
     python = _python_with(link, pinned_packages(record.request.extras))
+    link.run(_script(), ["on-boot", _script()]).check("have the controller start at boot")
+    if problem := start_at_boot(link):
+        run.say(EventKind.PROGRESS, NAME, f"warning: after a reboot it needs `skyplan apply`, because {problem}")
     link.run(_script(), ["code", version_of(record), python], [code_archive()]).check("upload skyplan")
 
 

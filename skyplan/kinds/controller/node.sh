@@ -4,6 +4,12 @@ folder=$runtime/controller
 verb=$1
 shift
 
+run_controller() {
+    mkdir -p "$folder/project" && cd "$folder/project" || return
+    SKYPLAN_SSH_KEY=${SKYPLAN_SSH_KEY:-$folder/key} PYTHONPATH=$folder/code-$(cat "$folder/installed") \
+        "$(cat "$folder/python")" -P -m skyplan.controller
+}
+
 case $verb in
 installed)
     [ ! -f "$folder/key" ] || cat "$folder/installed" 2>/dev/null || true
@@ -40,11 +46,19 @@ code)
     rm -rf "$code.new"
     printf '%s\n' "$2" >"$folder/python" && printf '%s\n' "$1" >"$folder/installed"
     ;;
+on-boot)
+    # on-boot TEXT: TEXT is this script, which each boot then runs in the node's environment.
+    private_folder "$runtime/on-boot" && printf '%s\n' "$1" >"$folder/node.new" && mv -f "$folder/node.new" "$folder/node.sh" &&
+        printf 'sh %s words sh %s resume\n' "$(quoted "$runtime/environment/enter")" "$(quoted "$folder/node.sh")" \
+            >"$runtime/on-boot/70-controller"
+    ;;
+resume)
+    # With its output in the log, it does not give up if the state cannot be reached yet.
+    [ ! -f "$folder/project/handover.json" ] || run_controller <"$folder/project/handover.json" >>"$folder/log" 2>&1
+    ;;
 start)
     # The handover comes on standard input. The answer is complete once the controller is at work.
-    mkdir -p "$folder/project" && cd "$folder/project" || exit
-    answer=$(SKYPLAN_SSH_KEY=${SKYPLAN_SSH_KEY:-$folder/key} PYTHONPATH=$folder/code-$(cat "$folder/installed") \
-        "$(cat "$folder/python")" -P -m skyplan.controller 2>>"$folder/log")
+    answer=$(run_controller 2>>"$folder/log")
     if [ -n "$answer" ]; then printf '%s' "$answer"; else tail -n 5 "$folder/log"; fi
     ;;
 esac

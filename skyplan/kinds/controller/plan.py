@@ -204,6 +204,8 @@ class ControllerPlanner(Planner[ControllerRequest, ControllerRecord, ControllerC
                 )
             return
         has_identity = kind == "local" or (is_at_home and any(self._setting(own, key) for key in _IDENTITY_KEYS))
+        if kind in ("gcp", "azure") and not self._setting(offer.provider, "use_machine_identity"):
+            has_identity = False
         if not (has_identity or machine.secrets or machine.file_mounts):
             raise RefusedError(
                 f'the controller has no credentials for "{offer.provider}", and gets none of yours by itself',

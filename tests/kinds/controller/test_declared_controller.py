@@ -3,16 +3,20 @@
 import json
 import os
 import shutil
+import signal
+import subprocess
 import sys
 from base64 import b64decode
 from pathlib import Path
 
 import pytest
 
+from skyplan.agent.processes import living
 from tests.support.aws_roles import allows
 from tests.support.cloud import MACHINE
 from tests.support.controllers import controllers
-from tests.support.jobs import await_lines, lines_of, local, power_off
+from tests.support.jobs import await_lines, lines_of, local, power_off, until_exists
+from tests.support.pipelines import outcomes
 from tests.support.workspace import Workspace, eventually
 
 BACKEND = {"url": "s3://team/skyplan"}
@@ -41,7 +45,7 @@ def test_it_finishes_a_spot_job_that_is_pre_empted_twice_with_the_checkout_gone(
     provider = cloud.on_loopback(sshd, 0)
     # moto's keys stand in for the metadata service, and this Python for an image that has the packages.
     stand_ins = cloud.environment | {"AWS_EC2_METADATA_DISABLED": "true", "SKYPLAN_PYTHON": sys.executable}
-    own = sshd.add("127.0.10.4", **stand_ins, SKYPLAN_LISTING_LAG="1")
+    own = sshd.add("127.0.10.4", **stand_ins, SKYPLAN_LISTING_LAG="1", SKYPLAN_LEASE="6s")
     hosts = {host.address: host for host in (sshd.add(f"127.0.10.{number}") for number in (5, 6, 7))}
 
     def install_key(call, *reply):
@@ -68,8 +72,16 @@ def test_it_finishes_a_spot_job_that_is_pre_empted_twice_with_the_checkout_gone(
     def log():
         return (own.home / ".skyplan/controller/log").read_text()
 
+    def crash():
+        """Of the controller's two processes, the child does the work."""
+        pids = controllers(own.home)
+        (child,) = [process.pid for process in living() if process.pid in pids and process.parent in pids]
+        os.kill(child, signal.SIGKILL)
+
     for attempt in (1, 2):
         await_lines(ran, attempt)
+        if attempt == 1:
+            crash()
         (machine,) = machines_of(cloud, "train")
         power_off(hosts[machine["PrivateIpAddress"]].home)
         cloud.client().terminate_instances(InstanceIds=[machine["InstanceId"]])
@@ -121,22 +133,47 @@ def test_a_plan_refuses_what_it_could_not_carry_out(workspace, bucket, keys, com
     assert complaint in " ".join(workspace.run("plan", status=1).err.split())
 
 
-def test_it_is_parked_only_when_idle_and_is_woken_by_apply(workspace, cloud, bucket, ssh_key, tmp_path, monkeypatch):
+@pytest.fixture
+def on_local(cloud, bucket, ssh_key, tmp_path, monkeypatch):
+    """Returns a function that gives the spec of a controller with these `resources`."""
     monkeypatch.setenv("SKYPLAN_SSH_KEY", str(ssh_key))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    ran = tmp_path / "ran"
     keys = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
     envs = {name: value for name, value in cloud.environment.items() if name not in keys}
-    envs |= {"AWS_EC2_METADATA_DISABLED": "true"}
-    controller = local(resources={"autostop": {"idle_minutes": "6s"}}, envs=envs, secrets=keys)
+    envs |= {"AWS_EC2_METADATA_DISABLED": "true", "SKYPLAN_LEASE": "6s"}
     spec = {"project": "demo", "backend": BACKEND, "providers": {"local": {"root": str(tmp_path / "nodes")}}}
+    return lambda **resources: spec | {"controller": local(resources=resources, envs=envs, secrets=keys)}
+
+
+def test_a_boot_brings_it_back_with_no_apply(workspace, on_local, tmp_path):
+    ran, go = tmp_path / "ran", tmp_path / "go"
+    first = local(f"echo first >> {ran}; {until_exists(go)}", secrets=["TOKEN"])
+    workspace.write(on_local() | {"jobs": {"first": first, "second": local(f"echo second >> {ran}", needs="first")}})
+    workspace.run("apply", "-y", "--secret", "TOKEN=only-in-memory")
+    await_lines(ran, 1)
+    (hook,) = tmp_path.glob("nodes/**/on-boot/70-controller")
+    home = hook.parents[2]
+    assert b"only-in-memory" not in (home / ".skyplan/controller/project/handover.json").read_bytes()
+    power_off(home)
+    go.touch()
+    subprocess.run(["sh", hook], env={"HOME": home, "PATH": os.environ["PATH"]}, check=True)
+    try:
+        assert outcomes(workspace) == {"first": "succeeded", "second": "succeeded"}
+        assert lines_of(ran) == ["first", "second"]
+        workspace.run("destroy", "-y")
+    finally:
+        power_off(home)
+
+
+def test_it_is_parked_only_when_idle_and_is_woken_by_apply(workspace, on_local, tmp_path):
+    ran, spec = tmp_path / "ran", on_local(autostop={"idle_minutes": "6s"})
 
     def is_parked():
         return "parked" in workspace.run("status", "--refresh").out
 
     # The first job outlasts the time for which the machine may be idle.
     for count, script in enumerate((f"sleep 7; echo >> {ran}", f"echo >> {ran}"), 1):
-        workspace.write(spec | {"controller": controller, "jobs": {"work": local(script)}})
+        workspace.write(spec | {"jobs": {"work": local(script)}})
         workspace.run("apply", "-y")
         await_lines(ran, count)
         eventually(is_parked, 120)
