@@ -11,22 +11,22 @@ from skyplan.results.library import Library
 CALLS = ("prepare", "create", "submit", "seal", "terminate", "release")
 
 
-def _die_at(call, side):
+def _die_at(provider, call, side):
     def fused(*args, **keywords):
         if side == "after":
             method(*args, **keywords)
         os.kill(os.getpid(), signal.SIGKILL)
 
-    owner = {"submit": Runner, "seal": Library}.get(call) or provider_class("local")
+    owner = {"submit": Runner, "seal": Library}.get(call) or provider_class(provider)
     method = getattr(owner, call)
     setattr(owner, call, fused)
 
 
-def kill_at_each_call(workspace, check):
+def kill_at_each_call(workspace, check, provider="local", calls=CALLS):
     """Each controller takes up the work of the one before. `check` is called after each has died."""
-    for call in CALLS:
+    for call in calls:
         for side in ("before", "after"):
-            prelude = functools.partial(_die_at, call, side)
+            prelude = functools.partial(_die_at, provider, call, side)
             killed = workspace.start("reconcile", "--interval", "0.2s", prelude=prelude).wait()
             assert killed.status == -signal.SIGKILL, (call, side, killed)
             check()
