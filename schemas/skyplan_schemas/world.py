@@ -137,3 +137,7 @@ class World:
     state_is_shared: bool = False
     changed_meanwhile: Callable[[], Collection[str]] = frozenset
     """The uids that other writers have changed since `recorded` was read."""
+
+    def type_of(self, provider: str) -> str:
+        entry = self.desired.providers.get(provider) or self.recorded.providers.get(provider)
+        return entry.type if entry else provider

@@ -1,7 +1,7 @@
 """What resources cost by the hour, and what a project's add up to. An unknown price stays unknown."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from skyplan_schemas.addresses import Address
@@ -70,6 +70,19 @@ class Footprint:
 
 
 NOTHING = Footprint()
+
+
+def added_up(parts: Sequence[Footprint]) -> Footprint:
+    """The sum is in the place of the first, and has its labels."""
+    if not parts:
+        return NOTHING
+    return replace(
+        parts[0],
+        machines=total(part.machines for part in parts),
+        storage=total(part.storage for part in parts),
+        nodes=sum(part.nodes for part in parts),
+        billed_gigabytes=sum(part.billed_gigabytes or 0 for part in parts) or None,
+    )
 
 
 class Estimate(NamedTuple):

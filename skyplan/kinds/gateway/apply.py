@@ -6,6 +6,7 @@ from skyplan.engine.events import EventKind
 from skyplan.engine.run import Run
 from skyplan.kinds.cluster import children
 from skyplan.kinds.cluster.applying.links import BOOT_SECONDS
+from skyplan.kinds.cluster.planning.sole_machine import machine_of
 from skyplan_schemas.gateway import GatewayChange, GatewayRecord
 from skyplan_schemas.plan import Action
 from skyplan_schemas.service_records import ServiceRecord
@@ -14,12 +15,12 @@ from skyplan_state.edits import new_id
 
 from .definitions import MissingFileError
 from .front import Front
-from .urls import GATEWAY, NAME, machine_of
+from .urls import GATEWAY, NAME
 
 
 def bring_up(run: Run, record: GatewayRecord) -> None:
     """Its machine, Caddy, and a route for each service. What is in place already is left alone."""
-    options = Options(wake=[NAME] if machine_of(run.store.read()) else [])
+    options = Options(wake=[NAME] if machine_of(GATEWAY, run.store.read()) else [])
     machine = children.converge(run, GATEWAY, NAME, record.template, options=options)
     boot_wait = BOOT_SECONDS if run.providers.traits(machine.placement.provider).own_machines else 0
     with closing(Front(run, boot_wait)) as front:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from skyplan.concurrency.threads import parallel_map
 from skyplan.engine.events import EventKind
 from skyplan.engine.run import Run
+from skyplan.kinds.cluster.planning.sole_machine import machine_of
 from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.gateway import GatewayRecord, Published
 from skyplan_schemas.records import ClusterRecord
@@ -21,7 +22,7 @@ from .on_node.slots import host_and_port
 from .on_node.table import Route
 from .reach import DIRECT_TYPES
 from .routes import connect, head_of, open_route
-from .urls import gateway_of, machine_of
+from .urls import GATEWAY, gateway_of
 
 # Caddy's least-load policy has no weights, so a stronger replica gets more slots, up to this many.
 _MOST_SHARES = 8
@@ -76,7 +77,7 @@ class Front:
         return gateway
 
     def _machine(self) -> ClusterRecord:
-        if (machine := machine_of(self._run.store.read())) is None:
+        if (machine := machine_of(GATEWAY, self._run.store.read())) is None:
             raise SkyplanError("the gateway has no machine", "Run `skyplan apply`.")
         return machine
 

@@ -8,13 +8,14 @@ from skyplan.engine.cost import NOTHING, Estimate
 from skyplan.engine.draft import Draft
 from skyplan.engine.kind import Kind, Report, Seen, Table
 from skyplan.kinds.cluster.planning.estimate import estimate, footprint
+from skyplan.kinds.cluster.planning.sole_machine import machine_of
 from skyplan_schemas.addresses import KindName
 from skyplan_schemas.gateway import GatewayChange, GatewayRecord, GatewayRequest, GatewayStatus
 from skyplan_schemas.world import World
 
 from .load import load_gateway
 from .plan import GatewayPlanner, SeenGateway, fault_of, see
-from .urls import machine_of
+from .urls import GATEWAY
 
 if TYPE_CHECKING:
     from skyplan.engine.control import Control, Loop
@@ -55,7 +56,7 @@ class Gateways(Kind[GatewayRequest, GatewayRecord, GatewayChange]):
 
     def estimate(self, record: GatewayRecord | None, change: GatewayChange | None, world: World) -> Estimate:
         """If its machine is lost, the controller makes another on any of the approved offers."""
-        child = machine_of(world.recorded) if record else None
+        child = machine_of(GATEWAY, world.recorded) if record else None
         now = replace(estimate(child, None, world).now, runs_unattended=False) if child else NOTHING
         template = change.work.template if change else record and record.template
         if not template:

@@ -13,7 +13,7 @@ from skyplan_schemas.records import Recorded
 
 from .apply import bring_up
 from .plan import fault_of
-from .urls import GATEWAY, NAME, gateway_of, machine_of
+from .urls import GATEWAY, NAME, gateway_of
 
 _LOOK_SECONDS = 20
 _CLAIM = Claim(acts_on=frozenset([cluster_address(NAME)]), uses=frozenset([GATEWAY]))
@@ -42,7 +42,7 @@ class GatewayLoop(Loop):
 
     def _look(self, run: Run) -> None:
         state = run.store.read()
-        record, machine = _watched(state), machine_of(state)
+        record, machine = _watched(state)(state)
         self._fault = fault_of(record, children.look(run, machine) if machine else None) if record else None
 
     def _repair(self, run: Run) -> None:

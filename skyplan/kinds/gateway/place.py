@@ -37,11 +37,6 @@ def services_of(world: World) -> Mapping[str, ServiceRequest]:
     return living(world.desired.requests.get(KindName.SERVICE, {}))
 
 
-def type_of(provider: str, world: World) -> str:
-    entry = world.desired.providers.get(provider) or world.recorded.providers.get(provider)
-    return entry.type if entry else provider
-
-
 def _first_offers(world: World) -> Iterator[Offer]:
     for service in services_of(world).values():
         try:
@@ -54,9 +49,9 @@ def _first_offers(world: World) -> Iterator[Offer]:
 def _places(world: World) -> list[tuple[str | None, str | None]]:
     """The providers and regions to try in turn, for a gateway with no `infra`."""
     offers = list(_first_offers(world))
-    if direct := [offer for offer in offers if type_of(offer.provider, world) in DIRECT_TYPES]:
+    if direct := [offer for offer in offers if world.type_of(offer.provider) in DIRECT_TYPES]:
         return [(direct[0].provider, direct[0].region or None)]
-    if clouds := [offer for offer in offers if type_of(offer.provider, world) != "ssh"]:
+    if clouds := [offer for offer in offers if world.type_of(offer.provider) != "ssh"]:
         return [(clouds[0].provider, clouds[0].region or None), (clouds[0].provider, None), (None, None)]
     # On a pool it would take a whole host, with its GPUs. With no service that can be placed, any place will do.
     return [("local", None)] if services_of(world) else [(None, None)]
@@ -64,7 +59,7 @@ def _places(world: World) -> list[tuple[str | None, str | None]]:
 
 def _small(choice: ResourceRequest, world: World) -> ResourceRequest:
     """The first small size that the cloud has a price for."""
-    shared = _SHARED_CORES.get(type_of(choice.provider or "", world))
+    shared = _SHARED_CORES.get(world.type_of(choice.provider or ""))
     named = [choice.but(instance_type=shared)] if shared and not (choice.arch or choice.use_spot) else []
     for sized in (*named, choice.but(cpus="2+", memory="2+")):
         with suppress(SkyplanError):
@@ -79,7 +74,7 @@ def _sized(choice: ResourceRequest, world: World) -> ResourceRequest:
     is_sized = choice.cpus or choice.memory or choice.instance_type or choice.accelerators
     if is_cloud and not is_sized:
         choice = _small(choice, world)
-    elif not is_sized and (size := _SIZES.get(type_of(choice.provider or "", world))):
+    elif not is_sized and (size := _SIZES.get(world.type_of(choice.provider or ""))):
         choice = choice.but(cpus=size[0], memory=size[1])
     if traits and is_cloud and "resources.disk_size" in traits.honours and choice.disk_size == _USUAL_DISK:
         choice = choice.but(disk_size=_CLOUD_DISK)
@@ -112,7 +107,7 @@ def _require_usable(request: GatewayRequest, template: Template, world: World) -
             f"skyplan does not change the firewall on {provider}, so `allowed_cidrs` would have no effect",
             "Remove it, and limit who may connect in your own firewall.",
         )
-    if type_of(provider, world) == "kubernetes":
+    if world.type_of(provider) == "kubernetes":
         entry = world.desired.providers.get(provider)
         config = {**(entry.config if entry else {}), **(request.machine.config.get("kubernetes") or {})}
         if (mode := str(config.get("ports")).lower()) in ("ingress", "nodeport"):

@@ -3,26 +3,24 @@
 from dataclasses import dataclass
 
 from skyplan.engine.kind import Planner, Seen
-from skyplan.kinds.cluster.planning.absorb import Absorbed, absorb, settled
+from skyplan.kinds.cluster.planning.absorb import Absorbed, settled
 from skyplan.kinds.cluster.planning.effects import diff
 from skyplan.kinds.cluster.planning.placement import candidates_for
+from skyplan.kinds.cluster.planning.sole_machine import IDENTITY_KEYS, fixed_part, machine_of, seen_machine
 from skyplan_schemas.addresses import Address, KindName, cluster_address
 from skyplan_schemas.errors import Problem, SkyplanError
 from skyplan_schemas.gateway import GatewayChange, GatewayKeys, GatewayRecord, GatewayRequest, GatewayWork
 from skyplan_schemas.machines import Offer, Power
 from skyplan_schemas.plan import Action, DiffItem, NodeChange, Notice
 from skyplan_schemas.records import ClusterRecord
-from skyplan_schemas.request import ClusterRequest
 from skyplan_schemas.service_records import ServiceRecord
 from skyplan_schemas.templates import Template
 from skyplan_schemas.world import RefusedError, World
 
-from .place import new_template, same_machine, services_of, type_of
+from .place import new_template, same_machine, services_of
 from .reach import can_reach
-from .urls import GATEWAY, NAME, machine_of, moves_urls
+from .urls import GATEWAY, NAME, moves_urls
 
-# The settings with which a provider gives every machine a role.
-_IDENTITY_KEYS = ("instance_profile", "service_account", "managed_identity")
 _ALL_NEW = "its services get new tokens, and perhaps new addresses"
 
 
@@ -32,9 +30,8 @@ class SeenGateway(Seen[GatewayRecord]):
 
 
 def see(record: GatewayRecord, world: World) -> SeenGateway:
-    if (child := machine_of(world.recorded)) is None:
+    if (machine := seen_machine(GATEWAY, world)) is None:
         return SeenGateway(record)
-    machine = absorb(child, world.observation, world.recorded, world.traits(child.placement.provider))
     drift = [item.but(kind=KindName.GATEWAY) for item in machine.drift]
     return SeenGateway(record, machine.unknown, drift, machine=machine)
 
@@ -50,11 +47,6 @@ def fault_of(record: GatewayRecord, machine: Absorbed | None) -> str | None:
     if (head.ip or head.internal_ip) != record.published.address:
         return "its machine has a new address"
     return "its machine was changed outside skyplan" if machine.repairs else None
-
-
-def _fixed_part(machine: ClusterRequest) -> object:
-    """What cannot change while the machine stays."""
-    return [choice.but(labels={}) for choice in machine.resources], machine.config, machine.ssh.user
 
 
 def _differences(before: GatewayRequest, after: GatewayRequest) -> list[DiffItem]:
@@ -73,7 +65,7 @@ class GatewayPlanner(Planner[GatewayRequest, GatewayRecord, GatewayChange]):
         if wanted is None:
             return self._change(Action.TERMINATE, None, None, record, child)
         differences = _differences(record.request, wanted)
-        if record.doomed or _fixed_part(wanted.machine) != _fixed_part(record.request.machine):
+        if record.doomed or fixed_part(wanted.machine) != fixed_part(record.request.machine):
             change = self._change(Action.REPLACE, wanted, new_template(wanted, self.world), record, child)
             return change.but(diff=differences, reasons=[f"requests fail until it is up, and {_ALL_NEW}"])
         if child is None and not record.published.address:
@@ -136,12 +128,12 @@ class GatewayPlanner(Planner[GatewayRequest, GatewayRecord, GatewayChange]):
     def _place(self) -> Offer | None:
         if change := self.draft.changes.get(GATEWAY):
             return None if change.removes else change.placement
-        return child.placement if (child := machine_of(self.world.recorded)) else None
+        return child.placement if (child := machine_of(GATEWAY, self.world.recorded)) else None
 
     def _check_reach(self, place: Offer, name: str, offers: list[Offer]) -> None:
         address = Address.of(KindName.SERVICE, name)
         for offer in offers:
-            if not can_reach(place, offer, type_of(offer.provider, self.world)):
+            if not can_reach(place, offer, self.world.type_of(offer.provider)):
                 message = f'the gateway is on {place.infra}, and cannot reach replicas of "{name}" on {offer.infra}'
                 hint = f"Set `gateway: {{resources: {{infra: {offer.infra}}}}}`, or give the service another `infra`."
                 self.draft.problems.append(Problem(message, hint, self.world.desired.places.get(address)))
@@ -169,7 +161,7 @@ class GatewayPlanner(Planner[GatewayRequest, GatewayRecord, GatewayChange]):
             if change or Address.of(KindName.SERVICE, name) in self.draft.changes:
                 self._check_reach(place, name, self._offers_of(name))
         entry = self.world.desired.providers.get(place.provider)
-        for key in _IDENTITY_KEYS if change and change.ranks(Action.CREATE) and entry else ():
+        for key in IDENTITY_KEYS if change and change.ranks(Action.CREATE) and entry else ():
             if entry and entry.config.get(key):
                 self._warn(
                     "gateway-identity",

@@ -5,7 +5,7 @@ import re
 from skyplan_schemas.addresses import Address, KindName
 from skyplan_schemas.gateway import GatewayRecord
 from skyplan_schemas.plan import Change
-from skyplan_schemas.records import ClusterRecord, Recorded
+from skyplan_schemas.records import Recorded
 
 NAME = "gateway"
 GATEWAY = Address.of(KindName.GATEWAY, NAME)
@@ -13,10 +13,6 @@ GATEWAY = Address.of(KindName.GATEWAY, NAME)
 
 def gateway_of(state: Recorded) -> GatewayRecord | None:
     return next(iter(state.of(GatewayRecord).values()), None)
-
-
-def machine_of(state: Recorded) -> ClusterRecord | None:
-    return next((record for record in state.clusters.values() if record.parent == GATEWAY), None)
 
 
 def url_of(state: Recorded, service_name: str) -> str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from skyplan.engine.cost import NOTHING, Estimate, Footprint, dearest, total
+from skyplan.engine.cost import Estimate, Footprint, added_up, dearest
 from skyplan.kinds.cluster.planning.estimate import estimate as cluster_estimate
 from skyplan.kinds.cluster.planning.templates import footprints_of
 from skyplan_schemas.records import ClusterRecord, Recorded
@@ -20,19 +20,8 @@ def clusters_of(record: ServiceRecord | None, state: Recorded) -> list[ClusterRe
 
 
 def _together(parts: Sequence[Footprint]) -> Footprint:
-    """It is in the place of the first, and has its labels."""
-    if not parts:
-        return NOTHING
-    billed = [part.billed_gigabytes for part in parts if part.billed_gigabytes is not None]
-    return replace(
-        parts[0],
-        machines=total(part.machines for part in parts),
-        storage=total(part.storage for part in parts),
-        nodes=sum(part.nodes for part in parts),
-        billed_gigabytes=sum(billed) if billed else None,
-        # Whether anything would stop them depends on the service's minimum.
-        runs_unattended=False,
-    )
+    """Whether anything would stop the replicas depends on the service's minimum, and not on each of them."""
+    return replace(added_up(parts), runs_unattended=False)
 
 
 def _options(revision: Revision, count: int, world: World, *, on_demand: bool) -> list[Footprint]:
