@@ -20,7 +20,6 @@ from .definitions import definition_of, node_settings, secret_of
 from .install import install
 from .on_node.slots import host_and_port
 from .on_node.table import Route
-from .reach import DIRECT_TYPES
 from .routes import connect, head_of, open_route
 from .urls import GATEWAY, gateway_of
 
@@ -124,13 +123,11 @@ class Front:
         # Room for two revisions, each with a stand-in for every spot replica.
         replicas = (policy.most + policy.num_overprovision) * (4 if policy.dynamic_ondemand_fallback else 2)
         slots = max(8, replicas + settings.update.max_surge) * (_MOST_SHARES if _is_weighted(service) else 1)
-        direct = {self._run.providers.entry(name).type in DIRECT_TYPES for name in service.providers}
         arguments = {
             "service_id": id_of(service.name),
             "definition": definition_of(service, inputs),
             "secret": secret_of(service, inputs),
-            "tunnel_slots": slots if False in direct else 0,
-            "direct_slots": slots if True in direct else 0,
+            "slot_count": slots,
         }
         try:
             places = self.client.call("publish", **arguments)

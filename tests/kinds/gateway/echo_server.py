@@ -4,7 +4,7 @@ import json
 import os
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-hung_up = []
+hung_up, posts = [], []
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -12,6 +12,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        posts.extend(body.decode().split()[:1])
         if self.headers.get("Upgrade"):
             self.wfile.write(b"HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
             for line in self.rfile:
@@ -21,9 +22,9 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 1000\r\n\r\nfirst\n")
             self.rfile.read()
             hung_up.append(self.path)
-        else:
+        elif self.path != "/drop":
             facts = {"pid": os.getpid(), "headers": dict(self.headers), "body": body.decode(), "hung_up": hung_up}
-            text = json.dumps(facts).encode()
+            text = json.dumps({**facts, "posts": posts}).encode()
             self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(text), text))
             return
         self.close_connection = True
@@ -31,4 +32,5 @@ class Handler(BaseHTTPRequestHandler):
     do_POST = do_GET
 
 
+ThreadingHTTPServer.request_queue_size = 64
 ThreadingHTTPServer(("127.0.0.1", int(os.environ["SKYPLAN_PORT"])), Handler).serve_forever()

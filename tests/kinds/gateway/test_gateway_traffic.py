@@ -1,6 +1,7 @@
 """Requests through the real Caddy."""
 
 import base64
+import fcntl
 import http.client
 import json
 import os
@@ -180,10 +181,24 @@ def test_replicas_on_hosts_are_reached_through_tunnels_that_can_do_nothing_else(
         each.drop_connections()
     eventually(lambda: ask(url, token, trust=trust).status == 200 and len({served_by(), served_by()}) == 2)
 
-    os.kill(dead := served_by(), signal.SIGKILL)
-    eventually(lambda: len(list(folder.glob("slots/*.filled"))) < 2)
-    with ThreadPoolExecutor(4) as threads:
-        assert dead not in set(threads.map(lambda _: served_by(), range(12)))
+    # Only Caddy can notice, since the controller is dead and the supervisor waits for this lock.
+    kill_controllers()
+    with (folder / "table.lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        os.kill(dead := served_by(), signal.SIGKILL)
+        eventually(lambda: not Path("/proc", str(dead)).exists())
+        bodies = [f"{number} " * (1 + number % 3 * 20_000) for number in range(48)]
+        with ThreadPoolExecutor(8) as threads:
+            answers = list(threads.map(lambda body: ask(url, token, body=body, trust=trust), bodies))
+        assert [answer.status for answer in answers] == [200] * len(bodies)
+        assert [answer.json["body"] for answer in answers] == bodies
+        acted_on = ask(url, token, trust=trust).json["posts"]
+        assert sorted(word for word in acted_on if word != "x") == sorted(map(str, range(48)))
+    eventually(lambda: sum("127." in slot.read_text() for slot in folder.glob("slots/*[0-9]")) == 1)
+
+    # A POST that a server took, and did not answer, is not sent again.
+    assert ask(url, token, "/drop", body="once", trust=trust).status == 502
+    assert ask(url, token, trust=trust).json["posts"].count("once") == 1
 
     project.run("destroy", "-y")
     assert sshd.files() == [] and not processes_under(isolated)

@@ -34,6 +34,8 @@ def ask(path: str, body: str | None = None) -> str:
         said = read_text(OUTPUT).strip().rpartition("\n")[2]
         raise CaddyDownError(f"Caddy does not answer ({error}). Its last words: {said}") from None
     if status.split()[1:2] != ["200"]:
+        if denied := re.search(r":(\d+): bind: permission denied", text):
+            raise GatewayError(f"its account may not listen on port {denied[1]}. Set `gateway.ports` to 1024 or more")
         raise GatewayError(f"Caddy refused: {text.strip()}")
     return text
 

@@ -10,7 +10,7 @@ import base64
 import re
 from typing import Any
 
-from .slots import check_seconds, dial, host_and_port, slots_of
+from .slots import NOWHERE, check_seconds, dial, host_and_port, slots_of
 from .table import Certificate, GatewayError, Service, Settings, Table
 
 Json = dict[str, Any]
@@ -22,6 +22,8 @@ ACME_ROOT = "acme-root.pem"
 _KEEP_STREAMS = {"flush_interval": "5ms", "stream_close_delay": "876000h"}
 # Even a service that holds nothing must outlast a change of replicas.
 _SHORTEST_HOLD = 2
+# Each pass through Caddy adds ten characters to a request's `Via`, so this ends one that tunnels go on refusing.
+_LONGEST_VIA = 400
 
 
 def _plain(text: str) -> str:
@@ -88,7 +90,6 @@ def _hold_seconds(service: Service) -> float:
 
 def _balancer(service_id: str, service: Service, health_port: int) -> Json:
     definition = service["definition"]
-    slots = slots_of(service_id, service, direct=False) + slots_of(service_id, service, direct=True)
     # A request fails if it is sent just as the server closes an idle connection, and some do so after two seconds.
     transport: Json = {"protocol": "http", "compression": False, "keep_alive": {"idle_timeout": "1s"}}
     transport["keep_alive"].update(max_idle_conns_per_host=256, probe_interval="30s")
@@ -97,7 +98,7 @@ def _balancer(service_id: str, service: Service, health_port: int) -> Json:
     return {
         "handler": "reverse_proxy",
         **_KEEP_STREAMS,
-        "upstreams": [{"dial": dial(slot)} for slot in slots],
+        "upstreams": [{"dial": dial(slot)} for slot in slots_of(service_id, service)],
         "transport": transport,
         # The user's own secret may be what the server itself asks for.
         "headers": {"request": {"delete": ["Authorization"]}} if definition["auth"] == "token" else None,
@@ -133,18 +134,24 @@ def _to_door(service_id: str, **transport: Json) -> Json:
         **_KEEP_STREAMS,
         "upstreams": [{"dial": _door(service_id)}],
         "headers": {"request": {"set": {"Host": ["{http.request.hostport}"]}}},
-        "transport": {"protocol": "http", "compression": False, **transport},
+        "transport": {"protocol": "http", "compression": False, "network_proxy": {"from": "none"}, **transport},
     }
 
 
-def _error_routes(service_id: str, service: Service, *, has_tls: bool) -> list[Json]:
-    unserved = "{http.error.message}.matches('^(no upstreams available|dial )')"
+def _error_routes(service_id: str, service: Service, tls_name: str | None) -> list[Json]:
+    # Each of these comes before any of the request has been sent.
+    unserved = "{http.error.message}.matches('^(no upstreams available|dial |proxyconnect |socks connect )')"
     early = f"{{http.request.duration_ms}} < {_hold_seconds(service) * 1000:.1f}"
-    own_tls = {"tls": {"insecure_skip_verify": True}} if has_tls else {}
-    again = _to_door(service_id, keep_alive={"enabled": False}, **own_tls)
+    few_passes = f"size({{http.request.header.Via}}) < {_LONGEST_VIA}"
+    own_tls = {"tls": {"server_name": tls_name, "insecure_skip_verify": True}} if tls_name else {}
+    # Within a subroute, it is not counted as load a second time.
+    again = {
+        "handler": "subroute",
+        "routes": [{"handle": [_to_door(service_id, keep_alive={"enabled": False}, **own_tls)]}],
+    }
     return [
-        # A reload ends each hold early. The request has gone nowhere yet, so the new configuration holds it again.
-        {"match": [{"expression": f"{unserved} && {early}"}], "handle": [again]},
+        # A reload ends each hold early, and Caddy gives up when a tunnel refuses. The request then begins again.
+        {"match": [{"expression": f"{unserved} && {early} && {few_passes}"}], "handle": [again]},
         {"match": [{"expression": unserved}], "handle": [_answer(503, "No replica is ready.\n", Retry_After="10")]},
         {"handle": [{**_answer(502, "The replica did not answer.\n"), "status_code": "{http.error.status_code}"}]},
     ]
@@ -185,7 +192,8 @@ def _service_server(service_id: str, service: Service, table: Table) -> Json:
         server["listen"].append(host_and_port(settings["bind"], service["port"]))
     if has_tls:
         server["tls_connection_policies"] = [_tls_policy(service_id, service, table)]
-    return {**server, "errors": {"routes": _error_routes(service_id, service, has_tls=has_tls)}}
+    errors = _error_routes(service_id, service, host_name(settings, service) if has_tls else None)
+    return {**server, "errors": {"routes": errors}}
 
 
 def _domain_server(table: Table) -> Json:
@@ -206,15 +214,9 @@ def _domain_server(table: Table) -> Json:
 
 def _health_server(port: int) -> Json:
     """It answers 200 for a slot that is filled. Asking the replicas is the controller's work."""
-    filled = {"handler": "static_response", "status_code": 200}
-    exists = {"file": {"root": "slots", "try_files": ["{http.regexp.slot.1}.filled"]}}
     routes: list[Json] = [
-        {
-            "match": [{"header_regexp": {"Slot": {"name": "slot", "pattern": "^unix/slots/([0-9a-z-]+)$"}}}],
-            "handle": [{"handler": "subroute", "routes": [{"match": [exists], "handle": [filled]}]}],
-        },
-        {"match": [{"header": {"Slot": ["unix/*"]}}], "handle": [_answer(503, "")]},
-        {"handle": [filled]},
+        {"match": [{"header": {"Slot": [NOWHERE]}}], "handle": [_answer(503, "")]},
+        {"handle": [_answer(200, "")]},
     ]
     return _server([f"127.0.0.1:{port}"], routes)
 
@@ -245,7 +247,9 @@ def _tls_app(table: Table) -> Json:
     loaded = [{**certificate, "tags": [service_id]} for service_id, certificate in own.items()]
     return {
         "certificates": {"load_pem": loaded, "automate": sorted(names)},
-        "automation": {"policies": [{"issuers": [issuer]}]},
+        "automation": {"policies": [{"issuers": [issuer], "disable_ocsp_stapling": True}]},
+        # OCSP is plain HTTP, which this Caddy would send to a tunnel.
+        "disable_ocsp_stapling": True,
     }
 
 

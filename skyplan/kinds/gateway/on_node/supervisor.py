@@ -14,7 +14,7 @@ from . import caddy, processes, slots
 from .table import locked, read_table
 from .tunnels import Tunnel
 
-_PASS_SECONDS = 0.1
+_PASS_SECONDS = 0.25
 
 
 class Supervisor:

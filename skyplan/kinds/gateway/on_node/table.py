@@ -83,8 +83,7 @@ class Service(TypedDict):
     port: int
     token: str
     cookie_secret: str
-    tunnel_slots: int
-    direct_slots: int
+    slot_count: int
     replicas: dict[str, Replica]
 
 

@@ -1,21 +1,48 @@
-"""One OpenSSH client for each replica that is reached by SSH, with a key that serves that replica alone."""
+"""One OpenSSH client for each replica that is reached by SSH, with a key that serves that replica alone.
+
+A plain forward accepts a connection before it knows whether the far end will, so a request to a dead server would be
+lost. These tunnels speak SOCKS, which answers only once the server has accepted, and Caddy sends nothing before that.
+
+Caddy asks a SOCKS proxy on a Unix socket for the host and port that the socket's path spells. So each tunnel's socket
+is named `HOST:PORT`, where HOST is a spelling of 127.0.0.1 that no other tunnel has, such as 127.0.00.01.
+"""
 
 from __future__ import annotations
 
+import itertools
 import os
 import socket
 import time
+from contextlib import suppress
 
 from . import processes
-from .slots import refusal_mark, tunnel_socket
 from .table import GatewayError, Login, Route, read_text, write_whole
 
 _OPTIONS = (
     "BatchMode=yes IdentitiesOnly=yes IdentityAgent=none HostKeyAlias=replica GlobalKnownHostsFile=/dev/null"
     " StrictHostKeyChecking=yes CheckHostIP=no UpdateHostKeys=no ConnectTimeout=10 ServerAliveInterval=5"
     " ServerAliveCountMax=3 ExitOnForwardFailure=yes StreamLocalBindUnlink=yes LogLevel=INFO"
+    # The usual first choice is ChaCha20, which takes longer on any CPU that has AES instructions.
+    " Ciphers=aes128-gcm@openssh.com,aes256-gcm@openssh.com,aes128-ctr,aes256-ctr,chacha20-poly1305@openssh.com"
 )
 _REFUSAL_SECONDS = 1
+_NOT_UP = "the tunnel is not up yet"
+# The longest name must fit in the address of a Unix socket.
+_ZEROS = ["0" * count for count in range(1, 26)]
+
+
+def socket_name(route: Route) -> str:
+    return f"{route['host']}:{route['port']}"
+
+
+def own_host(replica_id: str) -> str:
+    """Each spelling has a leading zero, so Go takes it for a name and not for loopback, which it would not proxy."""
+    path = f"tunnels/{replica_id}/host"
+    if not os.path.exists(path):
+        taken = {read_text(f"tunnels/{other}/host") for other in os.listdir("tunnels")}
+        spellings = (f"127.{a}.{b}.{c}1" for a, b, c in itertools.product(_ZEROS, repeat=3))
+        write_whole(path, next(host for host in spellings if host not in taken), durable=True)
+    return read_text(path)
 
 
 def make_key(replica_id: str) -> str:
@@ -38,15 +65,20 @@ def discard(replica_id: str) -> None:
 
     if os.path.isdir(folder := f"tunnels/{replica_id}"):
         processes.end(f"{folder}/lock")
+        host = read_text(f"{folder}/host")
+        for name in os.listdir():
+            if name.startswith(f"{host}:"):
+                os.unlink(name)
         shutil.rmtree(folder)
 
 
-def knock(replica_id: str) -> bool:
-    """Whether the tunnel is up. If the far port is closed, ssh then says so in its output."""
+def _knock(route: Route) -> bool:
+    """Whether the tunnel is up. It asks for the far port by SOCKS 4a, and ssh says in its output if that is closed."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(0)
         try:
-            connection.connect(tunnel_socket(replica_id))
+            connection.connect(socket_name(route))
+            connection.send(b"\4\1%s\0\0\0\1\0%s\0" % (route["port"].to_bytes(2, "big"), route["host"].encode()))
         except BlockingIOError:
             return True
         except OSError:
@@ -55,9 +87,9 @@ def knock(replica_id: str) -> bool:
 
 
 def trouble(replica_id: str) -> str | None:
-    if os.path.exists(refusal_mark(replica_id)):
-        return "nothing answers on its port"
-    return None if knock(replica_id) else read_text(f"tunnels/{replica_id}/said") or "the tunnel is not up yet"
+    """As the supervisor last saw it."""
+    path = f"tunnels/{replica_id}/trouble"
+    return (read_text(path) or None) if os.path.exists(path) else _NOT_UP
 
 
 class Tunnel:
@@ -66,7 +98,8 @@ class Tunnel:
         self._folder = f"tunnels/{replica_id}"
         self._failures = 0
         self._not_before = 0.0
-        self._refused_at = time.monotonic()
+        self._refused_until = 0.0
+        self._last_words = _NOT_UP
 
     def _start(self) -> None:
         login, route, folder = self._login, self._route, self._folder
@@ -74,7 +107,9 @@ class Tunnel:
         write_whole(f"{folder}/known_hosts", f"replica {login['host_key']}\n")
         argv = ["ssh", "-N", "-F", "/dev/null", *(f"-o{option}" for option in _OPTIONS.split())]
         argv += ["-i", f"{folder}/key", f"-oUserKnownHostsFile={folder}/known_hosts", "-l", login["user"]]
-        argv += ["-L", f"./{tunnel_socket(self._id)}:{route['host']}:{route['port']}", "-p", str(port), "--", host]
+        argv += ["-D", f"./{folder}/socket", "-p", str(port), "--", host]
+        with suppress(FileExistsError):
+            os.symlink(f"{folder}/socket", socket_name(route))
         processes.start(argv, f"{folder}/lock", f"{folder}/output")
         self._not_before = time.monotonic() + min(0.25 * 2**self._failures, 5)
         self._failures = self._failures % 100 + 1
@@ -82,25 +117,21 @@ class Tunnel:
     def _take_output(self) -> str:
         if said := read_text(f"{self._folder}/output"):
             os.truncate(f"{self._folder}/output", 0)
-            write_whole(f"{self._folder}/said", said.strip().rpartition("\n")[2])
+            self._last_words = said.strip().rpartition("\n")[2] or _NOT_UP
         return said
 
     def tend(self) -> bool:
-        """Keeps it up. Returns whether its slots must be filled again.
-
-        A tunnel accepts connections even when its server has died, and Caddy cannot repeat a POST that was lost that
-        way. So the port is watched from here, and the slots are emptied as soon as it closes.
-        """
-        now, mark = time.monotonic(), refusal_mark(self._id)
-        if knock(self._id):
+        """Keeps it up, and notes what is wrong with it. Returns whether that has changed."""
+        now = time.monotonic()
+        if is_up := _knock(self._route):
             self._failures = 0
         elif now >= self._not_before and not processes.is_running(f"{self._folder}/lock"):
             self._start()
         if "open failed" in self._take_output():
-            self._refused_at = now
-            write_whole(mark, "")
-            return True
-        if now > self._refused_at + _REFUSAL_SECONDS and os.path.exists(mark):
-            os.unlink(mark)
-            return True
-        return False
+            self._refused_until = now + _REFUSAL_SECONDS
+        refusal = "nothing answers on its port" if now < self._refused_until else ""
+        found = refusal if is_up else self._last_words
+        if found == (trouble(self._id) or ""):
+            return False
+        write_whole(f"{self._folder}/trouble", found)
+        return True

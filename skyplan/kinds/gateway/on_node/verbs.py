@@ -94,6 +94,11 @@ def set_up(settings: Settings) -> dict[str, Any]:
     running = processes.is_running("caddy.lock")
     if not table["health_port"] or not (running or _is_free("127.0.0.1", table["health_port"])):
         table["health_port"] = _free_port("127.0.0.1", 10000, 19999, set(), anywhere=True)
+    before = table["settings"]
+    if running and settings["ports"][0] < 1024 <= before["ports"][0] and settings["caddy"] != before["caddy"]:
+        # Only a Caddy that starts from the new file has the right to a low port. The supervisor will start it.
+        processes.end("caddy.lock")
+        running = False
     table["settings"] = settings
     _give_ports(table, {service["port"] for service in table["services"].values()})
     caddy.configure(table, running=running)
@@ -108,19 +113,9 @@ def _new_token() -> str:
     return os.urandom(32).hex()
 
 
-def publish(
-    service_id: str, definition: Definition, secret: str | None, tunnel_slots: int, direct_slots: int
-) -> dict[str, Any]:
+def publish(service_id: str, definition: Definition, secret: str | None, slot_count: int) -> dict[str, Any]:
     table = read_table()
-    new = Service(
-        definition=definition,
-        port=0,
-        token="",
-        cookie_secret=_new_token(),
-        tunnel_slots=0,
-        direct_slots=0,
-        replicas={},
-    )
+    new = Service(definition=definition, port=0, token="", cookie_secret=_new_token(), slot_count=0, replicas={})
     service = table["services"].setdefault(service_id, new)
     if service["definition"]["auth"] != definition["auth"]:
         service["token"] = ""
@@ -131,8 +126,7 @@ def publish(
         if not service["token"]:
             raise GatewayError("the secret that `auth` names is not set. Export it, and apply again")
     service["definition"] = definition
-    service["tunnel_slots"] = max(service["tunnel_slots"], tunnel_slots)
-    service["direct_slots"] = max(service["direct_slots"], direct_slots)
+    service["slot_count"] = max(service["slot_count"], slot_count)
     _give_ports(table, set())
     caddy.configure(table)
     return _places(table)
@@ -162,21 +156,20 @@ def authority() -> str:
     return read_text("storage/pki/authorities/local/root.crt")
 
 
-def make_key(replica_id: str) -> str:
-    return tunnels.make_key(replica_id)
+def prepare_tunnel(replica_id: str) -> tuple[str, str]:
+    """The tunnel's public key, and the host that it will ask for."""
+    return tunnels.make_key(replica_id), tunnels.own_host(replica_id)
 
 
 def _give_slots(service_id: str, service: Service, replica: Replica) -> bool:
     """Returns whether the service had too few, which the room that `publish` leaves should prevent."""
-    direct, grown = replica["route"]["login"] is None, False
+    grown = False
     while len(replica["slots"]) < replica["share"]:
         used = {slot for other in service["replicas"].values() for slot in other["slots"]}
-        if free := [slot for slot in slots.slots_of(service_id, service, direct=direct) if slot not in used]:
+        if free := [slot for slot in slots.slots_of(service_id, service) if slot not in used]:
             replica["slots"].append(free[0])
-        elif direct:
-            service["direct_slots"], grown = 2 * service["direct_slots"] + 4, True
         else:
-            service["tunnel_slots"], grown = 2 * service["tunnel_slots"] + 4, True
+            service["slot_count"], grown = 2 * service["slot_count"] + 4, True
     return grown
 
 
@@ -186,7 +179,9 @@ def _trouble(replica_id: str, replica: Replica) -> str | None:
         return tunnels.trouble(replica_id)
     if not replica["reached"]:
         try:
-            socket.create_connection((route["host"], route["port"]), 1).close()
+            with socket.create_connection((route["host"], route["port"]), 1) as connection:
+                # Caddy would take a host name for that of a tunnel.
+                route["host"] = connection.getpeername()[0]
         except OSError as error:
             return f"cannot connect to {route['host']} port {route['port']}: {error}"
         replica["reached"] = True
