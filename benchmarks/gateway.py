@@ -1,10 +1,12 @@
-"""Requests a second through the gateway, against SkyPilot's balancer. It needs caddy, nginx and wrk on the PATH.
+"""Requests a second through the gateway, a bare Caddy and SkyPilot's balancer. It needs caddy, nginx and wrk.
 
-Two nginx replicas run on SSH hosts. The gateway checks a token and goes through its tunnels; SkyPilot's does neither.
+Two nginx replicas run on SSH hosts. The gateway checks a token, counts the load and goes through its tunnels. The bare
+Caddy checks the token and goes straight to the replicas, and SkyPilot's balancer does none of the three.
 """
 
 import getpass
 import json
+import os
 import re
 import shutil
 import statistics
@@ -18,7 +20,19 @@ from pathlib import Path
 from .hosts import PEERS, SSHD_PORT, _sshd
 from .timing import SKYPLAN
 
-_SKYPILOT_PORT, _SECONDS = 9000, 5
+_SKYPILOT_PORT, _CADDY_PORT, _SECONDS = 9000, 9001, 3
+_CADDYFILE = """
+{{
+    admin off
+}}
+http://127.0.0.1:{port} {{
+    @stranger not header Authorization "Bearer {token}"
+    respond @stranger 401
+    reverse_proxy {replicas} {{
+        lb_policy least_conn
+    }}
+}}
+"""
 _NGINX = """
 printf '%s' "daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
 http { access_log off; keepalive_requests 1000000; server { listen 127.0.0.1:$SKYPLAN_PORT; return 200 ok; }
@@ -32,11 +46,32 @@ def _skyplan(folder, *args):
     return subprocess.run([SKYPLAN, *args], cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def _rate(url, token):
+def _cpu_seconds(pids):
+    fields = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids]
+    return sum(int(each[11]) + int(each[12]) for each in fields) / os.sysconf("SC_CLK_TCK")
+
+
+def _measure(url, pids, token):
+    """Requests a second, and the tool's CPU microseconds for each."""
     argv = ["wrk", "-t1", "-c32", f"-d{_SECONDS}s", "-H", f"Authorization: Bearer {token}", url]
+    before = _cpu_seconds(pids)
     said = subprocess.run(argv, check=True, capture_output=True, text=True).stdout
     assert "Non-2xx" not in said and "Socket errors" not in said, said
-    return float(re.search(r"Requests/sec: +(\S+)", said)[1])
+    count = int(re.search(r"(\d+) requests in", said)[1])
+    return float(re.search(r"Requests/sec: +(\S+)", said)[1]), (_cpu_seconds(pids) - before) / count * 1e6
+
+
+def _report(tools, rounds):
+    print("| Tool | Median requests a second | Least to most | The gateway's ratio | CPU µs a request | Peak MB |")
+    print("| --- " * 6 + "|")
+    ours = None
+    for tool, (_, pids) in tools.items():
+        rates, costs = zip(*(each[tool] for each in rounds), strict=True)
+        rate = statistics.median(rates)
+        ours = ours or rate
+        cells = [tool, f"{rate:.0f}", f"{min(rates):.0f} to {max(rates):.0f}", f"{ours / rate:.2f}"]
+        cells += [f"{statistics.median(costs):.0f}", f"{_peak_megabytes(pids):.0f}"]
+        print(f"| {' | '.join(cells)} |")
 
 
 def _peak_megabytes(pids):
@@ -55,16 +90,16 @@ def _works_in(process, folder):
     return False
 
 
-def _start_skypilot(stack, peers, replicas):
-    argv = [peers / "skypilot/bin/python", PEERS / "sky_balancer.py", str(_SKYPILOT_PORT), *replicas]
-    balancer = stack.enter_context(subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
-    stack.callback(balancer.kill)
-    url = f"http://127.0.0.1:{_SKYPILOT_PORT}/"
+def _start_peer(stack, argv, port, token):
+    peer = stack.enter_context(subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
+    stack.callback(peer.kill)
+    url = f"http://127.0.0.1:{port}/"
+    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})
     for _ in range(120):
-        with suppress(OSError), urllib.request.urlopen(url, timeout=10):
-            return url, [balancer.pid]
+        with suppress(OSError), urllib.request.urlopen(request, timeout=10):
+            return url, [peer.pid]
         time.sleep(0.5)
-    sys.exit("SkyPilot's balancer did not start")
+    sys.exit(f"{argv[0]} did not start")
 
 
 def requests(folder, results):
@@ -85,14 +120,11 @@ def requests(folder, results):
         url = json.loads(_skyplan(folder, "status", "--format", "json"))["services"][0]["url"]
         token = _skyplan(folder, "services", "token", "web").strip()
         tools = {"skyplan's gateway": (url, _gateway_pids(folder))}
+        replicas = [f"http://127.0.0.1:{path.read_text().strip()}" for path in folder.glob("homes/**/replica-port")]
+        caddyfile = folder / "Caddyfile"
+        caddyfile.write_text(_CADDYFILE.format(port=_CADDY_PORT, token=token, replicas=" ".join(replicas)))
+        tools["a bare Caddy"] = _start_peer(stack, ["caddy", "run", "--config", caddyfile], _CADDY_PORT, token)
         if results.peers:
-            ports = [path.read_text().strip() for path in folder.glob("homes/**/replica-port")]
-            tools["SkyPilot's balancer"] = _start_skypilot(
-                stack, results.peers, [f"http://127.0.0.1:{p}" for p in ports]
-            )
-        rounds = [{tool: _rate(url, token) for tool, (url, _) in tools.items()} for _ in results.rounds]
-        print("| Tool | Median requests a second | Least to most | Peak MB |\n" + "| --- " * 4 + "|")
-        for tool, (_, pids) in tools.items():
-            rates = [each[tool] for each in rounds]
-            spread = f"{min(rates):.0f} to {max(rates):.0f}"
-            print(f"| {tool} | {statistics.median(rates):.0f} | {spread} | {_peak_megabytes(pids):.0f} |\n", end="")
+            argv = [results.peers / "skypilot/bin/python", PEERS / "sky_balancer.py", str(_SKYPILOT_PORT), *replicas]
+            tools["SkyPilot's balancer"] = _start_peer(stack, argv, _SKYPILOT_PORT, token)
+        _report(tools, [{tool: _measure(*each, token) for tool, each in tools.items()} for _ in results.rounds])
