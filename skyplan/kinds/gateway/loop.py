@@ -6,6 +6,7 @@ from skyplan.engine.control import Control, Loop
 from skyplan.engine.events import EventKind
 from skyplan.engine.run import Run
 from skyplan.kinds.cluster import children
+from skyplan.kinds.cluster.planning.sole_machine import machine_of
 from skyplan_schemas.addresses import cluster_address
 from skyplan_schemas.claims import Claim
 from skyplan_schemas.gateway import GatewayRecord
@@ -42,7 +43,7 @@ class GatewayLoop(Loop):
 
     def _look(self, run: Run) -> None:
         state = run.store.read()
-        record, machine = _watched(state)(state)
+        record, machine = _watched(state), machine_of(GATEWAY, state)
         self._fault = fault_of(record, children.look(run, machine) if machine else None) if record else None
 
     def _repair(self, run: Run) -> None:
