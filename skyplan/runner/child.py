@@ -6,17 +6,19 @@ import signal
 import sys
 import threading
 import traceback
+from contextlib import ExitStack
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
 from skyplan.cli.main import exit_status_of
 from skyplan.cli.output import watch_output
-from skyplan.server.channel import Task, receive
+from skyplan.server.channel import CONTROLLER, Task, receive
 
 from .commands import carry_out
 from .context import Context
 from .host import Host
+from .limits import limited
 from .setting import enter
 
 # Its input, output and errors, its requests to the server, and its lifeline.
@@ -43,7 +45,12 @@ def _work(task: Task, host: Host, lifeline: int) -> None:
     finally:
         # A thread that began before the confinement would stay outside it.
         threading.Thread(target=_watch, args=[lifeline], daemon=True).start()
-    carry_out(Context(task, host, caller, root))
+    with ExitStack() as limits:
+        if not task.own_root:
+            # A controller loads no spec, and works for as long as there is work.
+            seconds = None if task.request.command == CONTROLLER else task.cpu_seconds
+            limits.enter_context(limited(task.memory_bytes, seconds))
+        carry_out(Context(task, host, caller, root))
 
 
 def run_child(descriptors: list[int]) -> NoReturn:

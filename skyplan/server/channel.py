@@ -18,6 +18,13 @@ INTERRUPT = b"i"
 _MOST_BYTES = 2**30
 
 
+class Wall(Model):
+    """What Landlock lets a runner read besides the system's files and its own, and what it never does."""
+
+    readable: tuple[Path, ...]
+    hidden: tuple[Path, ...]
+
+
 class Task(Model):
     """All that a runner is told."""
 
@@ -34,6 +41,9 @@ class Task(Model):
     variables: dict[str, str] = Field(repr=False)
     files: dict[str, str] = Field(repr=False)
     ssh_key: str = Field(repr=False)
+    wall: Wall | None
+    memory_bytes: int
+    cpu_seconds: int
     is_run: bool = False
     plan: str | None = None
     """A saved plan to apply, in place of making one."""

@@ -14,6 +14,7 @@ from skyplan_state.shared_store import lease_seconds
 from .access import server_of
 from .calls import Calls
 from .config import Config
+from .confining import require_wall
 from .database import Database
 from .dispatcher import Dispatcher
 from .processes import Launcher
@@ -46,6 +47,7 @@ class Server:
     @contextmanager
     def running(self, prepare: Callable[[], object] = lambda: None) -> Iterator[None]:
         """`prepare` is called once the folder is this server's alone, and before any run starts."""
+        require_wall(self.config)
         with ExitStack() as stack:
             try:
                 stack.enter_context(FileLock(self.config.data / "lock", timeout=0, thread_local=False))

@@ -13,6 +13,7 @@ from skyplan_schemas.spec import Backend
 from . import audit
 from .broker import Broker
 from .channel import Task, send
+from .confining import wall_for
 from .processes import Process
 from .tables import Project, Secret, SecretKind, User, Workspace, new_id
 
@@ -41,6 +42,9 @@ def _task_for(broker: Broker, plan: str | None, is_resumed: bool) -> Task:
         variables=values[SecretKind.VARIABLE],
         files=values[SecretKind.FILE],
         ssh_key=server.vault.unseal(workspace.sealed_ssh_key).decode(),
+        wall=wall_for(server.config, workspace.settings),
+        memory_bytes=server.config.limits.runner_memory_bytes,
+        cpu_seconds=server.config.limits.runner_cpu_seconds,
         is_run=broker.run is not None,
         plan=plan,
         is_resumed=is_resumed,
