@@ -44,7 +44,7 @@ prepare() {
 
 # follow OFFSET: copies the log from there until the stage ends, and reports how on standard error.
 follow() {
-    offset=$1 polls=0
+    offset=$1 polls=0 interval=0.4
     # The runner ends a pause with a signal that other programs ignore, since this process may be gone by then.
     trap : URG
     # In a subshell, $$ is the parent.
@@ -56,16 +56,18 @@ follow() {
         [ -e "$stage/log" ] || fail "status lost" 0
         if [ -s "$stage/log" ] && size=$(wc -c <"$stage/log") && [ "$size" -gt "$offset" ]; then
             tail -c "+$((offset + 1))" "$stage/log" | head -c "$((size - offset))" || exit
-            offset=$((size))
+            offset=$((size)) interval=0.4
         fi
         [ -z "$ended" ] || fail "status $ended" 0
         polls=$((polls + 1))
         # A heartbeat, by which the client tells a quiet stage from a frozen node.
-        [ $((polls % 3)) != 0 ] || printf '\036skyplan-alive\036' || exit
-        if [ "$polls" -gt 7 ] && { [ -e "$stage/pid" ] || [ "$polls" -gt 260 ]; } && ! running; then
+        [ "$interval" != 1 ] || printf '\036skyplan-alive\036' || exit
+        if [ $((polls % 3)) = 0 ] && { [ -e "$stage/pid" ] || [ "$polls" -gt 120 ]; } && ! running; then
             [ -s "$stage/exit" ] || fail "status lost" 0
         fi
-        sleep "0.$((polls < 20 ? 2 : 5))" >/dev/null 2>&1 &
+        sleep "$interval" >/dev/null 2>&1 &
+        # Each look starts processes, so a quiet log gets fewer.
+        interval=1
         # A status below that of a signal is a sleep that knows no fractions.
         [ -s "$stage/exit" ] || wait "$!" || [ $? -gt 128 ] || sleep 1
     done
