@@ -5,6 +5,7 @@ import io
 import json
 import tarfile
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from pydantic import Field, field_serializer
 
 import skyplan.agent
-from skyplan.agent import PROTOCOL
+from skyplan.agent import AFTER_STREAM, PROTOCOL
 from skyplan.setup.boot import start_at_boot
 from skyplan.setup.environment import install_environment
 from skyplan.setup.link import Link, node_script, script_text
@@ -198,6 +199,10 @@ class Agent:
             raise ProviderError("the agent gave no answer")
         if "error" in reply:
             raise AgentError(reply["error"], reply["message"])
+        if last := result.stderr.partition(f"\n{AFTER_STREAM}".encode())[2].partition(b"\n")[0]:
+            # A line that was cut short only costs a request.
+            with suppress(ValueError):
+                reply.update(json.loads(last))
 
     def peek(self, verb: str, **arguments: object) -> dict[str, Any]:
         """Ask, and start nothing."""

@@ -112,9 +112,9 @@ class Link:
         sink = stdout and watchdog.listening(stdout)
         return self._call(watchdog, partial(self.transport.script, text, args, sent, sink))
 
-    def ask(self, text: str, args: Sequence[str], stdout: Sink | None = None) -> Result:
-        """`run`, for a script that leaves no child holding its streams, and that soon ends or keeps printing."""
-        watchdog = Watchdog(command_patience())
+    def ask(self, text: str, args: Sequence[str], stdout: Sink | None = None, *, may_be_quiet: bool = False) -> Result:
+        """`run`, for a script that leaves no child holding its streams. By default it must not be quiet for long."""
+        watchdog = Watchdog(None if may_be_quiet else command_patience())
         return self._call(watchdog, partial(self.transport.ask, text, args, stdout and watchdog.listening(stdout)))
 
     def _call(self, watchdog: Watchdog, call: Callable[[], Result]) -> Result:
