@@ -24,8 +24,7 @@ WantedBy=multi-user.target"
 # systemd reads a new unit when it is first started, so the slow reload is only for one that has changed.
 reload=--no-reload
 [ ! -f "$unit" ] || [ "$(cat "$unit")" = "$text" ] || reload=
+printf '%s\n' "$text" | as_root tee "$unit" >/dev/null && as_root systemctl enable -q $reload "${unit##*/}" && echo yes
 # In this boot the client starts the agent. The unit comes later and stands by, in case all of the agent is killed.
-# shellcheck disable=SC2016 # for root's shell
-printf '%s\n' "$text" | as_root sh -c 'cat >"$1" && systemctl enable -q $2 "${1##*/}" && echo yes
-    systemd-run -q --on-active=120 systemctl start "${1##*/}" >/dev/null 2>&1' skyplan "$unit" "$reload"
+as_root systemd-run -q --on-active=120 systemctl start "${unit##*/}" >/dev/null 2>&1
 true
