@@ -9,6 +9,7 @@ from skyplan.engine.run import Run
 from skyplan.kinds.cluster.applying.links import Links
 from skyplan.kinds.cluster.applying.machines import Machines
 from skyplan.kinds.cluster.children import converge, remove
+from skyplan.kinds.cluster.planning.sole_machine import machine_of
 from skyplan.setup.boot import start_at_boot
 from skyplan.setup.bundles import store_bundle
 from skyplan.setup.environment import entering, prepare_session
@@ -27,7 +28,6 @@ from skyplan_state.edits import new_id
 
 from .code import code_archive, code_version, pinned_packages
 from .keys import private_key, public_keys
-from .plan import machine_of
 
 T = TypeVar("T")
 _ATTEMPTS, _PAUSE_SECONDS = 3, 3
@@ -116,7 +116,7 @@ def apply_controller(run: Run, change: ControllerChange) -> None:
     work, record = change.work, run.store.get(ControllerRecord, change.work.uid)
     if record and change.action in (Action.TERMINATE, Action.REPLACE, Action.CREATE):
         run.store.save(record.but(unfinished=True))
-        if machine := machine_of(run.store.read()):
+        if machine := machine_of(CONTROLLER, run.store.read()):
             remove(run, machine)
     if not (work.request and work.template and work.keys):
         if record:

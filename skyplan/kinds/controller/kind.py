@@ -7,6 +7,7 @@ from skyplan.engine.cost import NOTHING, Estimate
 from skyplan.engine.draft import Draft
 from skyplan.engine.kind import Kind, Report, Seen, Table
 from skyplan.kinds.cluster.planning.estimate import estimate, footprint
+from skyplan.kinds.cluster.planning.sole_machine import seen_machine
 from skyplan_schemas.addresses import KindName
 from skyplan_schemas.controller_records import CONTROLLER, ControllerChange, ControllerRecord, ControllerRequest
 from skyplan_schemas.plan import Plan
@@ -14,7 +15,7 @@ from skyplan_schemas.templates import templates_in
 from skyplan_schemas.world import World
 
 from .load import load_controller
-from .plan import ControllerPlanner, Findings, seen_machine
+from .plan import ControllerPlanner, Findings
 
 if TYPE_CHECKING:
     from skyplan.engine.run import Access, Run
@@ -53,7 +54,7 @@ class Controllers(Kind[ControllerRequest, ControllerRecord, ControllerChange]):
         return Findings(keys, {address: paths for address, paths in found.items() if paths})
 
     def observe(self, record: ControllerRecord, world: World) -> Seen[ControllerRecord]:
-        machine = seen_machine(world)
+        machine = seen_machine(CONTROLLER, world)
         return Seen(record, machine.unknown if machine else None)
 
     def planner(self, draft: Draft) -> ControllerPlanner:
@@ -61,7 +62,7 @@ class Controllers(Kind[ControllerRequest, ControllerRecord, ControllerChange]):
 
     def estimate(self, record: ControllerRecord | None, change: ControllerChange | None, world: World) -> Estimate:
         """Any command that adds work wakes it, so it may always come to run."""
-        machine = seen_machine(world) if record else None
+        machine = seen_machine(CONTROLLER, world) if record else None
         now = estimate(machine.record, None, world).now if machine else NOTHING
         template = change.work.template if change else record and record.template
         if not template:
@@ -83,7 +84,7 @@ class Controllers(Kind[ControllerRequest, ControllerRecord, ControllerChange]):
         from skyplan.kinds.cluster.status import cluster_status
         from skyplan.render import words
 
-        if not (seen and (machine := seen_machine(world))):
+        if not (seen and (machine := seen_machine(CONTROLLER, world))):
             return Report()
         cluster = cluster_status(machine)
         standing = "parked" if cluster.parked else cluster.status

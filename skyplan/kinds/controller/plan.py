@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from skyplan.engine.kind import Planner, Seen
-from skyplan.kinds.cluster.planning.absorb import absorb, settled
+from skyplan.kinds.cluster.planning.absorb import settled
 from skyplan.kinds.cluster.planning.effects import diff
+from skyplan.kinds.cluster.planning.sole_machine import IDENTITY_KEYS, fixed_part, seen_machine
 from skyplan.kinds.cluster.planning.templates import plan_template
 from skyplan_schemas.addresses import Address, KindName, cluster_address
 from skyplan_schemas.changes import ClusterChange
@@ -22,14 +23,12 @@ from skyplan_schemas.errors import Problem
 from skyplan_schemas.jobs import JobRequest
 from skyplan_schemas.machines import Offer, Power
 from skyplan_schemas.plan import Action, DiffItem, NodeChange
-from skyplan_schemas.records import ClusterRecord, Recorded
+from skyplan_schemas.records import ClusterRecord
 from skyplan_schemas.request import ClusterRequest
 from skyplan_schemas.templates import Template, templates_in
-from skyplan_schemas.world import RefusedError, World
+from skyplan_schemas.world import RefusedError
 
 _PARENTS = (KindName.JOB, KindName.POOL, KindName.SERVICE, KindName.GATEWAY)
-# The settings with which a provider gives its machines an identity.
-_IDENTITY_KEYS = ("instance_profile", "service_account", "managed_identity")
 _UNKNOWN_KEYS = ControllerKeys(own="", user="")
 
 
@@ -39,21 +38,6 @@ class Findings:
 
     keys: ControllerKeys = _UNKNOWN_KEYS
     credential_files: Mapping[Address, Sequence[str]] = field(default_factory=dict)
-
-
-def machine_of(state: Recorded) -> ClusterRecord | None:
-    return next((record for record in state.clusters.values() if record.parent == CONTROLLER), None)
-
-
-def seen_machine(world: World) -> Seen[ClusterRecord] | None:
-    if (child := machine_of(world.recorded)) is None:
-        return None
-    return absorb(child, world.observation, world.recorded, world.traits(child.placement.provider))
-
-
-def _fixed_part(machine: ClusterRequest) -> object:
-    """What cannot change while the machine stays."""
-    return [choice.but(labels={}, autostop=None) for choice in machine.resources], machine.config, machine.ssh.user
 
 
 def _differences(record: ControllerRecord, wanted: ControllerRequest, template: Template) -> list[DiffItem]:
@@ -79,7 +63,7 @@ class ControllerPlanner(Planner[ControllerRequest, ControllerRecord, ControllerC
     def plan(
         self, name: str, wanted: ControllerRequest | None, seen: Seen[ControllerRecord] | None
     ) -> ControllerChange | None:
-        record, machine = seen.record if seen else None, seen_machine(self.world)
+        record, machine = seen.record if seen else None, seen_machine(CONTROLLER, self.world)
         child = machine.record if machine else None
         head = child.node(0) if child else None
         ending = [NodeChange(rank=0, action=Action.TERMINATE, id=head.id)] if head else []
@@ -90,7 +74,7 @@ class ControllerPlanner(Planner[ControllerRequest, ControllerRecord, ControllerC
         template, _ = plan_template(name, wanted.machine, record.template if record else None, self.world)
         work = work.but(request=wanted, template=template, keys=self._findings.keys, power=Power.RUNNING)
         change = change.but(work=work, nodes_after=1, diff=_differences(record, wanted, template) if record else [])
-        if record and child and head and _fixed_part(wanted.machine) == _fixed_part(record.request.machine):
+        if record and child and head and fixed_part(wanted.machine) == fixed_part(record.request.machine):
             if not (change.diff or record.unfinished or template != record.template):
                 return None
             is_stopped = settled(head.status) == Power.STOPPED
@@ -169,25 +153,21 @@ class ControllerPlanner(Planner[ControllerRequest, ControllerRecord, ControllerC
                 elif isinstance(record, ClusterRecord):
                     yield address, request, [record.placement]
 
-    def _type_of(self, provider: str) -> str:
-        entry = self.world.desired.providers.get(provider)
-        return entry.type if entry else provider
-
     def _setting(self, provider: str, key: str) -> object:
         entry = self.world.desired.providers.get(provider)
         return entry.config.get(key) if entry else None
 
     def _check_rights(self, machine: ClusterRequest, request: ClusterRequest, offer: Offer, *, makes: bool) -> None:
         """Whether the controller could act at that provider. Named credentials are tried when it starts."""
-        kind, own = self._type_of(offer.provider), str(machine.resources[0].provider)
-        if kind == "local" and self._type_of(own) != "local":
+        kind, own = self.world.type_of(offer.provider), str(machine.resources[0].provider)
+        if kind == "local" and self.world.type_of(own) != "local":
             raise RefusedError(
                 f"a controller on {own} cannot reach `local`", "Use another `infra`, or no `controller`."
             )
         if kind == "local" and not str(self._setting(offer.provider, "root")).startswith("/"):
             hint = "Set `root` under `providers: local:` to an absolute path."
             raise RefusedError("a controller on `local` has a home of its own, and would not find your nodes", hint)
-        is_at_home = kind == self._type_of(own)
+        is_at_home = kind == self.world.type_of(own)
         has_role = "controller_role" in (machine.config.get("aws") or {}) and not self._setting(own, "instance_profile")
         if has_role and is_at_home and not machine.file_mounts:
             if self._setting(offer.provider, "profile") or self._setting(offer.provider, "role_arn"):
@@ -203,7 +183,7 @@ class ControllerPlanner(Planner[ControllerRequest, ControllerRecord, ControllerC
                     f"Set `permissions_boundary` under `providers: {own}:`. The controller then makes roles within it.",
                 )
             return
-        has_identity = kind == "local" or (is_at_home and any(self._setting(own, key) for key in _IDENTITY_KEYS))
+        has_identity = kind == "local" or (is_at_home and any(self._setting(own, key) for key in IDENTITY_KEYS))
         if kind in ("gcp", "azure") and not self._setting(offer.provider, "use_machine_identity"):
             has_identity = False
         if not (has_identity or machine.secrets or machine.file_mounts):

@@ -1,7 +1,6 @@
 """Job groups: where their jobs may go together, and the names by which they find each other."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from ipaddress import ip_address
 
 from skyplan_schemas.machines import Offer, Traits
 from skyplan_schemas.records import ClusterRecord
@@ -66,10 +65,3 @@ def _lines(group: str, clusters: Mapping[str, ClusterRecord]) -> Iterator[str]:
 def hosts_text(group: str, clusters: Mapping[str, ClusterRecord]) -> str:
     """In the format of /etc/hosts. `clusters` are by the names of their jobs."""
     return "\n".join(_lines(group, clusters))
-
-
-def is_this_machine(address: str | None) -> bool:
-    try:
-        return ip_address(address or "").is_loopback
-    except ValueError:
-        return False

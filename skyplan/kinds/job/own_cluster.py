@@ -13,9 +13,10 @@ from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.jobs import ManagedJob
 from skyplan_schemas.machines import Offer, Site
 from skyplan_schemas.records import ClusterRecord, Recorded
+from skyplan_schemas.server_urls import is_loopback
 from skyplan_schemas.world import Options
 
-from .groups import beside, hosts_text, is_this_machine, owns_hosts_file, uses_names
+from .groups import beside, hosts_text, owns_hosts_file, uses_names
 from .machines import machines_of
 
 # Two jobs of a group must not rewrite one node's hosts file at the same moment.
@@ -90,7 +91,7 @@ def _write_names(run: Run, runner: Runner, cluster: ClusterRecord, text: str) ->
     if not owns_hosts_file(run.providers.traits(provider), run.providers.entry(provider).type):
         return
     for node in cluster.live_nodes:
-        if not is_this_machine(node.internal_ip or node.ip):
+        if not is_loopback(node.internal_ip or node.ip or ""):
             # Where the node has a container, this leads into it.
             link = runner.link(cluster, node.rank)
             link.run(shell_file(__file__, "names.sh"), [text]).check("put the group's names into /etc/hosts")

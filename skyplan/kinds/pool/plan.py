@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from skyplan.engine.cost import NOTHING, Estimate, Footprint, total
+from skyplan.engine.cost import Estimate, Footprint, added_up
 from skyplan.engine.kind import Planner, Seen
 from skyplan.kinds.cluster.planning.effects import diff
 from skyplan.kinds.cluster.planning.estimate import estimate as cluster_estimate
@@ -158,18 +158,6 @@ class PoolPlanner(Planner[PoolRequest, PoolRecord, PoolChange]):
         )
 
 
-def _sum(footprints: Sequence[Footprint]) -> Footprint:
-    if not footprints:
-        return NOTHING
-    return replace(
-        footprints[0],
-        machines=total(each.machines for each in footprints),
-        storage=total(each.storage for each in footprints),
-        nodes=sum(each.nodes for each in footprints),
-        billed_gigabytes=sum(each.billed_gigabytes or 0 for each in footprints) or None,
-    )
-
-
 def _larger(present: Footprint, new: Footprint) -> Footprint:
     """A worker that is there may stay as it is, or give its place to a new one."""
 
@@ -187,7 +175,7 @@ def _larger(present: Footprint, new: Footprint) -> Footprint:
 def estimate(record: PoolRecord | None, change: PoolChange | None, world: World) -> Estimate:
     workers = workers_of(world.recorded, record.address) if record else []
     estimates = [cluster_estimate(worker, None, world) for worker in workers]
-    now = _sum([each.now for each in estimates])
+    now = added_up([each.now for each in estimates])
     template, size = (change.work.template, change.work.size) if change else (None, PoolSize())
     if record and not change:
         template, size = record.template, record.size
@@ -199,9 +187,9 @@ def estimate(record: PoolRecord | None, change: PoolChange | None, world: World)
         singles = [replace(single, runs_unattended=False) for single in singles]
     expected = _expected(size, workers)
     is_steady = not change or (record and template == record.template and expected == len(workers))
-    after = now if is_steady and len(workers) >= size.least else _sum([singles[0]] * expected)
+    after = now if is_steady and len(workers) >= size.least else added_up([singles[0]] * expected)
     if after.offer:
         after = replace(after, runs_unattended=singles[0].runs_unattended)
     more = max(0, size.most - len(workers))
-    peaks = [_sum([*(_larger(each.dearest, single) for each in estimates), *[single] * more]) for single in singles]
+    peaks = [added_up([*(_larger(each.dearest, single) for each in estimates), *[single] * more]) for single in singles]
     return Estimate(now, [after, *peaks])
