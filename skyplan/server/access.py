@@ -117,9 +117,10 @@ def _authenticate(connection: HTTPConnection, sent_csrf: str) -> Principal:
         if fault := tokens.fault_of(token):
             raise _not_logged_in(connection, f"your token {fault}")
         who = _holder_of(session, token)
-    connection.state.who = who
-    connection.state.csrf = cookies.csrf_token_of(text)
-    connection.app.state.rates.of_users.count(who.id)
+    is_recheck = hasattr(connection.state, "who")
+    connection.state.who, connection.state.csrf = who, cookies.csrf_token_of(text)
+    if not is_recheck:
+        connection.app.state.rates.of_users.count(who.id)
     if header is None:
         cookies.require_own_page(connection, server.config, connection.state.csrf, sent_csrf)
     return who

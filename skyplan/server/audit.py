@@ -1,6 +1,6 @@
 """The audit log. An entry is written in the transaction of what it tells of."""
 
-from sqlalchemy import select, tuple_
+from sqlalchemy import func, select, tuple_
 from sqlalchemy.orm import Session
 
 from skyplan_schemas.accounts import AuditFilter, AuditInfo
@@ -10,6 +10,7 @@ from .tables import AuditEntry
 
 SERVER = "(server)"
 REFUSED = "refused"
+ADD_WORKSPACE = "add workspace"
 PAGE = 100
 
 
@@ -22,6 +23,10 @@ def read(session: Session, workspace: str | None, wanted: AuditFilter) -> list[A
     """One page, newest first. With no workspace, it is of the whole server."""
     columns = {"workspace": workspace, "user": wanted.user, "action": wanted.action}
     query = select(AuditEntry).filter_by(**{column: value for column, value in columns.items() if value})
+    if workspace:
+        # A workspace that was deleted may have had the same name, and other admins.
+        made_at = session.scalar(select(func.max(AuditEntry.at)).filter_by(workspace=workspace, action=ADD_WORKSPACE))
+        query = query.where(AuditEntry.at >= (made_at or 0))
     if wanted.before:
         if (last := session.scalar(query.filter_by(id=wanted.before))) is None:
             raise not_found("such entry in this audit log")

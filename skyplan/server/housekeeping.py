@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING
 from sqlalchemy import delete, select
 
 from . import plans
-from .tables import Blob, BlobPart, Output, Run
+from .tables import Blob, BlobPart, Output, Run, Token
+from .tokens import DAY
 from .unused_uploads import delete_unused_uploads
 
 if TYPE_CHECKING:
     from .core import Server
 
 _log = logging.getLogger(__name__)
-DAY = 86400
 _PLAN_DAYS = 7
 _LOG_DAYS = 90
+_EXPIRED_TOKEN_DAYS = 30
 
 
 def _expire_plans(server: "Server", now: float) -> None:
@@ -38,9 +39,15 @@ def _delete_unfinished_blobs(server: "Server", now: float) -> None:
         session.execute(delete(BlobPart).where(unlisted, BlobPart.content_id.not_in(recent)))
 
 
+def _delete_old_tokens(server: "Server", now: float) -> None:
+    with server.database.write() as session:
+        session.execute(delete(Token).where(Token.expires_at < now - _EXPIRED_TOKEN_DAYS * DAY))
+
+
 CHORES: list[Callable[["Server", float], None]] = [
     _expire_plans,
     _delete_old_logs,
+    _delete_old_tokens,
     _delete_unfinished_blobs,
     delete_unused_uploads,
 ]

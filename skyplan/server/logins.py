@@ -25,8 +25,9 @@ def _log_in(session: Session, user: User, kind: TokenKind, how: str, address: st
     if user.is_disabled:
         raise RefusedError(HTTPStatus.FORBIDDEN, f"the user {user.name} is disabled", "Ask an admin of the server.")
     audit.record(session, user.name, None, "log in", how, f"from {address}")
-    seconds = tokens.SESSION_SECONDS if kind == TokenKind.SESSION else tokens.LOGIN_SECONDS
-    return tokens.issue(session, Token(user=user, kind=kind, name=f"{how} from {address}"), seconds)
+    is_browser = kind == TokenKind.SESSION
+    place, seconds = ("browser", tokens.SESSION_SECONDS) if is_browser else ("terminal", tokens.LOGIN_SECONDS)
+    return tokens.issue(session, Token(user=user, kind=kind, name=f"{place} at {address}"), seconds)
 
 
 def begin_session(session: Session, user: User, how: str, address: str) -> str:

@@ -1,5 +1,8 @@
 """What whoever can read the server's data may do with no login: its first start, and tokens and links for anybody."""
 
+from collections.abc import Mapping
+
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from skyplan_schemas.accounts import TokenKind
@@ -15,8 +18,8 @@ from .tables import Member, Setting, Token, User, Workspace
 from .workspaces import create_workspace
 
 FIRST_ADMIN = "admin"
-# It is there while the workspace `default` has `local` only because of --demo.
-_DEMO_SETTING = "demo-local"
+# It is there if the last start was with --demo.
+_DEMO_SETTING = "demo"
 _STARTED_SETTING = "started"
 
 
@@ -25,23 +28,27 @@ def _default_workspace(session: Session, server: Server) -> Workspace:
     return found or create_workspace(session, server.vault, DEFAULT_WORKSPACE, WorkspaceSettings())
 
 
-def _set_providers(session: Session, workspace: Workspace, providers: dict[str, object], detail: str) -> None:
+def _set_providers(session: Session, workspace: Workspace, providers: Mapping[str, object], detail: str) -> None:
     workspace.document = workspace.document | {"providers": providers}
     workspace.revision += 1
     audit.record(session, audit.SERVER, workspace.name, "change settings", workspace.name, detail)
 
 
+def _drop_local(session: Session, workspace: Workspace) -> str:
+    written = workspace.settings.providers
+    kept = {name: each for name, each in written.items() if not WorkspaceSettings(providers={name: each}).allows_local}
+    _set_providers(session, workspace, kept, "local was only for --demo")
+    return f'The workspace "{workspace.name}" has lost `local`. Allow it again to destroy what the demo left there.'
+
+
 def _follow_demo_flag(session: Session, server: Server) -> list[str]:
     workspace, mark = _default_workspace(session, server), session.get(Setting, _DEMO_SETTING)
-    providers = dict(workspace.document.get("providers", {}))
-    if server.config.is_demo and mark is None and "local" not in providers:
+    if server.config.is_demo and mark is None:
         session.add(Setting(name=_DEMO_SETTING, value=b""))
-        _set_providers(session, workspace, providers | {"local": {}}, "--demo allows local")
+        _set_providers(session, workspace, {"local": {}} | workspace.settings.providers, "--demo allows local")
     elif mark and not server.config.is_demo:
         session.delete(mark)
-        providers.pop("local", None)
-        _set_providers(session, workspace, providers, "local was only for --demo")
-        return [f'The workspace "{workspace.name}" has lost `local`. To destroy what is on it, start with --demo.']
+        return [_drop_local(session, each) for each in session.scalars(select(Workspace)) if each.settings.allows_local]
     return []
 
 

@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,6 +52,8 @@ def serve(
     prepare: Callable[[Server], list[str]] = lambda _: [],
 ) -> None:
     """`prepare` returns lines to print after the server's URL."""
+    # FastAPI silences this while it builds a route, in a way that other threads can undo.
+    warnings.filterwarnings("ignore", "The 'alias' attribute")
     front = front or Front()
     settings = uvicorn.Config(
         make_app(server),

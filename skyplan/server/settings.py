@@ -44,7 +44,7 @@ def add_workspace(session: Session, vault: Vault, who: Principal, wanted: NewWor
         raise RefusedError(HTTPStatus.CONFLICT, f'there is a workspace "{taken}" already', "Choose another name.")
     vetting.check_settings(wanted.settings, None, is_server_admin=who.is_admin)
     create_workspace(session, vault, wanted.name, wanted.settings)
-    audit.record(session, who.name, wanted.name, "add workspace", wanted.name)
+    audit.record(session, who.name, wanted.name, audit.ADD_WORKSPACE, wanted.name)
     return describe(session, wanted.name)
 
 

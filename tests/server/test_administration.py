@@ -73,6 +73,8 @@ def test_a_workspace_is_set_up_by_commands(team, workspace, monkeypatch):
     monkeypatch.setenv("SKYPLAN_TOKEN", team.root.token)
     run("workspace", "delete", "ml", "-y")
     assert "setup" not in run("token", "list").out
+    run("workspace", "create", "ml")
+    assert "HF_TOKEN" not in run("workspace", "audit", "ml").out + run("workspace", "secrets", "ml").out
 
 
 def test_nobody_gains_rights_through_a_token_and_an_admin_always_remains(team):
@@ -111,7 +113,10 @@ def test_nobody_gains_rights_through_a_token_and_an_admin_always_remains(team):
     team.root("PATCH", "/users", 409, json={"user": "root", "is_disabled": True})
     team.root("POST", "/invitations", 403, json={"user": "admin"})
     team.root("POST", "/invitations", 422, json={"user": "(server)"})
-    assert {each["workspace"] for each in ada("GET", "/workspaces/ml/audit")} == {"ml"}
+    Client(team.url, bob.token, "ml").call("demo", "force-unlock", status=1)
+    log = ada("GET", "/workspaces/ml/audit")
+    assert {each["workspace"] for each in log} == {"ml"}
+    assert (log[0]["user"], log[0]["action"], log[0]["target"].endswith("/call")) == ("bob", "refused", True)
 
 
 def test_an_approver_is_never_the_author_under_another_name_without_that_showing(team):

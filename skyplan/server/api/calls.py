@@ -11,7 +11,7 @@ from skyplan_schemas.base import Name
 from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.remote import CALL_COMMANDS, Channel, Ending, Request
 
-from ..access import Rule, Viewer
+from ..access import Rule, Viewer, record_refusal
 from ..calls import Call
 from ..core import ThisServer
 
@@ -72,6 +72,7 @@ async def call(socket: WebSocket, server: ThisServer, who: Viewer, workspace: Na
             async with server.calls.open(who, workspace, project, request) as opened:
                 ending = await _converse(socket, opened, Rule(CALL_COMMANDS[request.command]))
         except SkyplanError as error:
+            await run_in_threadpool(record_refusal, socket, error)
             ending = Ending(exit_code=1, message=error.message, hint=error.hint)
         await socket.send_text(ending.model_dump_json())
         await socket.close()
