@@ -14,7 +14,7 @@ import typer
 from skyplan_schemas.errors import SkyplanError, did_you_mean
 
 if TYPE_CHECKING:
-    from skyplan.server.config import Limits, Oidc
+    from skyplan.server.config import Config, Limits, Oidc
     from skyplan.server.core import Server
     from skyplan_schemas.remote import Role
 
@@ -82,12 +82,17 @@ def _folder(data: Path | None, is_demo: bool) -> Path:
     return (data or user_data_path("skyplan") / "demo").resolve()
 
 
-def _open(folder: Path, **settings: Any) -> "Server":
+def config_for(data: Path | None, is_demo: bool = False, **settings: Any) -> "Config":
     from skyplan.server.config import Config
+
+    folder = _folder(data, is_demo)
+    return Config(folder, database_url=_secret(_DATABASE), key=_secret(_KEY), is_demo=is_demo, **settings)
+
+
+def _open(data: Path | None, is_demo: bool, **settings: Any) -> "Server":
     from skyplan.server.core import Server
 
-    database_url, key = _secret(_DATABASE), _secret(_KEY)
-    return Server(Config(folder, database_url=database_url, key=key, **settings))
+    return Server(config_for(data, is_demo, **settings))
 
 
 def _limits(pairs: list[str], workers: int | None) -> "Limits":
@@ -189,7 +194,7 @@ def start(
         url = url or server_url(f"{'https' if tls_cert else 'http'}://{address}")
         if data is None:
             print(f"The demo keeps its data in {folder}")
-        serve(_open(folder, url=url, is_demo=demo, **settings), listening, front, prepare)
+        serve(_open(folder, demo, url=url, **settings), listening, front, prepare)
 
 
 @app.command("token", epilog="Example: skyplan server token --data /var/lib/skyplan --user ci --role user")
@@ -210,7 +215,7 @@ def token(
     from skyplan_schemas.server_urls import issuer_of
 
     name, wanted, folder = _user_name(user), role_named(role), _folder(data, demo)
-    text = make_token(_open(folder), name, wanted, workspace, days)
+    text = make_token(_open(folder, demo), name, wanted, workspace, days)
     if issuer_of(text) is None:
         print(f"No server has been started with {folder}. Check --data if you expected one.", file=sys.stderr)
     print(text)
@@ -227,6 +232,6 @@ def link(
     from skyplan.server.machine import FIRST_ADMIN, make_link
 
     name = FIRST_ADMIN if user is None else _user_name(user)
-    with _open(_folder(data, demo)).database.write() as session:
+    with _open(data, demo).database.write() as session:
         text = make_link(session, name, as_admin=user is None)
     print(text)

@@ -1,5 +1,6 @@
 """Starts a server, and listens until it is told to stop."""
 
+import signal
 import socket
 import ssl
 import warnings
@@ -70,7 +71,9 @@ def serve(
     )
     web = uvicorn.Server(settings)
     lines: list[str] = []
-    # uvicorn raises the signal again once it has stopped, so the runs are stopped inside its handling of that.
-    with web.capture_signals(), server.running(lambda: lines.extend(prepare(server))):
+    # uvicorn raises the signal again once it has stopped, which must not end the process before the runs are stopped.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, web.handle_exit)
+    with server.running(lambda: lines.extend(prepare(server))):
         print(f"skyplan is at {server.config.url}", *lines, sep="\n", flush=True)
         web.run([listening])
