@@ -60,7 +60,6 @@ class _Bench:
             time.sleep(0.1)
 
     def first(self):
-        _write_files(self.work)
         # Both tools begin with nothing: no copy, and no hashes of the files.
         for stale in ("copy", ".cache"):
             shutil.rmtree(self.folder / stale, ignore_errors=True)
@@ -74,7 +73,14 @@ class _Bench:
         self.warm_up()
         run(_peer(self.folder, *master), self.folder)
         pairs = [("rsync and ssh", [], "skyplan exec --sync", {})] * EDITS_A_ROUND
-        pairs.append(("rsync and ssh over a ControlMaster", master, "with no helper", {"SKYPLAN_KEEP_WARM": "0"}))
+        pairs.append(
+            (
+                "rsync and ssh over a ControlMaster",
+                master,
+                "skyplan exec --sync with no helper",
+                {"SKYPLAN_KEEP_WARM": "0"},
+            )
+        )
         for peer, options, tool, environment in pairs:
             with (self.work / "d0/f0.py").open("a") as file:
                 file.write("edited\n")
@@ -84,12 +90,24 @@ class _Bench:
         self.check(FILES)
 
     def deletion(self):
+        work, left = "delete 19,800 files", FILES // FOLDERS * KEPT_FOLDERS
+        whole, few = self.folder / "whole", self.folder / "few"
         self.warm_up()
-        for index in range(KEPT_FOLDERS, FOLDERS):
-            shutil.rmtree(self.work / f"d{index}")
-        self.time("delete 19,800 files", "rsync", _peer(self.folder, then=False))
-        self.time("delete 19,800 files", "skyplan sync", [SKYPLAN, "sync", "box"])
-        self.check(FILES // FOLDERS * KEPT_FOLDERS)
+        self.work.rename(whole)
+        for index in range(KEPT_FOLDERS):
+            shutil.copytree(whole / f"d{index}", self.work / f"d{index}")
+        self.time(work, "rsync", _peer(self.folder, then=False))
+        self.time(work, "skyplan sync", [SKYPLAN, "sync", "box"])
+        self.check(left)
+        self.work.rename(few)
+        whole.rename(self.work)
+        run([SKYPLAN, "sync", "box"], self.folder)
+        self.work.rename(whole)
+        few.rename(self.work)
+        self.time(work, "skyplan apply", [SKYPLAN, "apply", "-y"])
+        self.check(left)
+        shutil.rmtree(self.work)
+        whole.rename(self.work)
 
 
 def many_files(folder, results):
@@ -97,6 +115,7 @@ def many_files(folder, results):
     pool = {"type": "ssh", "user": getpass.getuser(), "port": SSHD_PORT, "identity_file": "key", "hosts": [ADDRESS]}
     cluster = {"resources": {"infra": "lab"}, "workdir": "work", "run": "true"}
     write_spec(folder, {"box": cluster}, providers={"lab": pool})
+    _write_files(folder / "work")
     bench = _Bench(folder, results)
     os.environ["SKYPLAN_KEEP_WARM"] = str(IDLE_SECONDS)
     with _sshd(folder, {ADDRESS: folder / "host"}):
