@@ -14,6 +14,7 @@ _MODULES = (
     "skyplan.cli.output",
     "skyplan.operations.pool_exec",
     "skyplan.operations.syncing",
+    "skyplan.remote.finding",
     "skyplan.render.terminal",
     "skyplan.render.work",
     "skyplan.transport.ssh_connect",

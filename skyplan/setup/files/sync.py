@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from skyplan.setup.link import Link, flag, script_text
+from skyplan.setup.link import Link, flag, node_script, script_text
 from skyplan.setup.steps.step import digest_of
 from skyplan.transport.base import Result
 from skyplan_schemas.errors import SkyplanError
@@ -129,17 +129,21 @@ class Sync:
         survey = self._survey(home.to_survey, first=first)
         self._change(home, survey, decide(home, survey, self.lasting), digest)
 
+    def _ask(self, *args: str) -> Result:
+        # Hashing a large file prints nothing for a long time.
+        return self.link.ask(node_script("sync.sh"), args, may_be_quiet=True)
+
     def _journal(self) -> Journal:
-        journal = Journal.read(self.link.script("sync.sh", ["journal"]).check("list the files"))
+        journal = Journal.read(self._ask("journal").check("list the files"))
         journal.move_to(self.places)
         if journal.is_wasteful:
-            self.link.script("sync.sh", ["rewrite", journal.in_one_line()]).check("record the files")
+            self._ask("rewrite", journal.in_one_line()).check("record the files")
         return journal
 
     def _sweep(self, difference: Difference) -> None:
         if groups := batches_to_sweep(difference):
             program = _program(sweep_calls(groups, difference.journal))
-            for index in self.link.script("sync.sh", ["sweep", program]).check("delete the files").split():
+            for index in self._ask("sweep", program).check("delete the files").split():
                 self._swept.update(groups[int(index)])
                 self.deleted += len(groups[int(index)])
 
@@ -175,8 +179,7 @@ class Sync:
         return survey
 
     def _look_at(self, paths: Sequence[str], *, first: bool) -> Survey:
-        args = ["survey", flag(first), "", _program(calls(["survey"], paths))]
-        return self._read(self.link.script("sync.sh", args), paths)
+        return self._read(self._ask("survey", flag(first), "", _program(calls(["survey"], paths))), paths)
 
     def _read(self, result: Result, paths: Sequence[str]) -> Survey:
         _check(result, "look at the files")
