@@ -1,4 +1,7 @@
-"""Keeps every reader in the process from leaving the bundle by a link or by `..`, such as that of a .gitignore."""
+"""Keeps all code in the process from leaving the bundle by a link or by `..`.
+
+It covers what has no check of its own, such as ignore files and the lists of files in a state that was moved here.
+"""
 
 import errno
 import os
@@ -7,7 +10,8 @@ from typing import Any
 
 from skyplan_schemas.hosting import Workspace
 
-_OPENING = frozenset({"open", "os.scandir", "os.listdir"})
+# Python's audit events, and which of each one's arguments is the path.
+_PATH_AT = {"open": 0, "os.scandir": 0, "os.listdir": 0, "os.mkdir": 0, "os.symlink": 1}
 
 
 def refuse_ways_out(workspace: Workspace) -> None:
@@ -15,8 +19,8 @@ def refuse_ways_out(workspace: Workspace) -> None:
     inside = f"{workspace.root}{os.sep}"
 
     def check(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _OPENING and isinstance(arguments[0], str | bytes | os.PathLike):
-            path = os.fsdecode(arguments[0])
+        if event in _PATH_AT and isinstance(given := arguments[_PATH_AT[event]], str | bytes | os.PathLike):
+            path = os.fsdecode(given)
             if (path.startswith(inside) or not os.path.isabs(path)) and not workspace.holds(path):
                 raise PermissionError(errno.EACCES, "it leads outside the files that were uploaded", path)
 
