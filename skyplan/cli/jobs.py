@@ -342,6 +342,10 @@ def retry(
         name = next(iter(chosen.clusters))
         hint = f"`skyplan apply --rerun {name}:run` submits its `run` again."
         raise SkyplanError(f'"{name}" is a cluster, and only the jobs under `jobs:` or on a pool can be retried', hint)
+    if workspace := project.caller.workspace:
+        from skyplan.operations.workspace_rules import check_retry
+
+        check_retry(project, workspace)
     queued = _act(project, "retry", actions.retry, list(chosen.jobs.values()))
     if not queued:
         tell("There is nothing to retry. `skyplan apply --rerun NAME` runs a job that has succeeded again.")

@@ -14,9 +14,11 @@ from skyplan_schemas.errors import Problem, ProblemsError
 from skyplan_schemas.hosting import Workspace
 from skyplan_schemas.plan import Plan
 from skyplan_schemas.templates import templates_in
-from skyplan_schemas.world import World
+from skyplan_schemas.world import Observation, World
 
-from .session import Session
+from .commitment import commitment_of
+from .project import Project
+from .session import Session, reading
 
 
 def _in_changes(plan: Plan) -> Iterator[str]:
@@ -44,3 +46,19 @@ def check_in_workspace(
     messages += [f"the plan breaks the workspace's {notice.message}" for notice in judged.violations]
     if messages:
         raise ProblemsError(Problem(message, AGAIN) for message in messages)
+
+
+def check_retry(project: Project, workspace: Workspace) -> None:
+    """A retry makes machines with no plan, as they were approved under what may have been a looser policy."""
+    policy, plan = workspace.settings.policy, Plan(project=project.name)
+    with reading(project) as session:
+        world = session.world(Observation())
+        items = items_of([], records_after(plan, world.recorded), session.kinds, world)
+        cost = commitment_of(plan, [], session.kinds, world).before
+    concerned = {None, *(item.address.name for item in items if item.address.kind == KindName.JOB)}
+    is_affordable = policy.max_hourly_cost is None or (cost is not None and cost <= policy.max_hourly_cost)
+    # With no change, every breach is a warning, and so is a mere remark about prices.
+    notices = with_policy(plan, items, policy.but(max_hourly_cost=None) if is_affordable else policy).warnings
+    if breaches := [notice for notice in notices if notice.name in concerned]:
+        hint = "Change the spec to keep it, and apply."
+        raise ProblemsError(Problem(f"a retry would break the workspace's {each.message}", hint) for each in breaches)

@@ -53,35 +53,49 @@ def test_a_spec_reads_none_of_the_servers_files_or_variables(server, tmp_path):
     ada, secret = server.client("ada", "user", "ml"), tmp_path / "outside/secret.yaml"
     secret.parent.mkdir()
     secret.write_text(f"{CANARY}: {CANARY}\n")
-    links = {"link.yaml": secret, "linked": secret.parent}
-    paths = [str(secret), "../" * 4 + "key", "~/secret.yaml", "link.yaml", "linked/secret.yaml"]
+    paths = [str(secret), "../" * 6 + "key", "~/secret.yaml"]
 
-    def each(body):
-        clusters = {f"c{number}": {"resources": MACHINE, **body(path)} for number, path in enumerate(paths)}
-        return {"project": "p", "clusters": clusters}
+    def each(*bodies):
+        bodies = [{"resources": MACHINE, **body(path)} for body in bodies for path in paths]
+        return {f"c{number}": body for number, body in enumerate(bodies)}
 
-    for spec in (
-        project({"include": paths}),
-        each(lambda path: {"task": path}),
-        each(lambda path: {"workdir": path}),
-        each(lambda path: {"file_mounts": {"/a": path}}),
-        each(lambda path: {"file_mounts": {"/a": {"name": "bucket", "source": path}}}),
-        each(lambda path: {"ssh": {"authorized_keys": [path]}}),
-    ):
-        said = refusal(ada, upload_with_links(ada, spec, links))
-        assert all(f"{path} {OUTSIDE}" in said for path in paths) and "skyplan.yaml:" in said, said
-    assert OUTSIDE in refusal(ada, upload_with_links(ada, project({"include": "link*.yaml"}), links))
-    gateway = {"resources": MACHINE, "tls": {"certfile": str(secret), "keyfile": "link.yaml"}}
-    service = {"resources": {**MACHINE, "ports": 80}, "run": "serve"}
-    spec = {"project": "p", "gateway": gateway, "services": {"web": service}}
-    assert refusal(ada, upload_with_links(ada, spec, links)).count(OUTSIDE) == 2
-    ignoring = upload_with_links(ada, project(workdir="."), {".gitignore": secret})
-    assert "leads outside the files" in refusal(ada, ignoring)
+    def assert_refused(times, **spec):
+        said = refusal(ada, ada.upload({"project": "p", **spec}))
+        assert [said.count(f"{path} {OUTSIDE}, and a team server reads no others skyplan.yaml:") for path in paths] == [
+            times
+        ] * len(paths), said
 
-    source = upload_with_links(ada, project({"variables": {"a": "b"}}), links)
-    assert OUTSIDE in refusal(ada, source | {"var_files": ["link.yaml"]})
+    assert_refused(2, include=paths, clusters=each(lambda path: {"task": path}))
+    assert_refused(
+        4,
+        clusters=each(
+            lambda path: {"workdir": path},
+            lambda path: {"file_mounts": {"/a": path}},
+            lambda path: {"file_mounts": {"/a": {"name": "bucket", "source": path}}},
+            lambda path: {"ssh": {"authorized_keys": [path]}},
+        ),
+    )
+    assert_refused(
+        1,
+        gateway={"resources": MACHINE, "domain": "a.example", "acme": {"trusted_root": paths[0]}},
+        services={
+            "web": {
+                "resources": {**MACHINE, "ports": 80},
+                "run": "serve",
+                "service": {"tls": {"certfile": paths[1], "keyfile": paths[2]}},
+            }
+        },
+    )
+    source = ada.upload(project({"variables": {"a": "b"}}, workdir="."))
+    assert OUTSIDE in refusal(ada, source | {"var_files": [str(secret)]})
     assert OUTSIDE in refusal(ada, source | {"environ": {"SKYPLAN_VAR_FILE": str(secret)}})
     assert OUTSIDE in refusal(ada, source | {"spec": str(secret)})
+
+    assert "leaves the bundle" in refusal(ada, upload_with_links(ada, project(task="link"), {"link": secret}))
+    # A link is not followed even if it has got there some other way.
+    (unpacked,) = server.data.glob(f"workspaces/ml/**/{source['bundle']}/**/skyplan.yaml")
+    unpacked.with_name(".gitignore").symlink_to(secret)
+    assert "leads outside the files" in refusal(ada, source)
 
     store(server, "ml", "secret", {"STORED": CANARY})
     names = ["OF_THE_SERVER", "AWS_DEFAULT_REGION", "HOME", "PATH", "XDG_STATE_HOME", "STORED"]

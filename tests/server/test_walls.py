@@ -73,7 +73,7 @@ def test_local_nodes_are_walled_in_and_later_runners_end_them(start, tmp_path, m
     spec = {
         "project": "p",
         "clusters": {"box": {**LOCAL, "setup": "setsid sleep 600 >/dev/null 2>&1 &"}},
-        "jobs": {"probe": {"runs_on": "box", "run": probe}},
+        "jobs": {"probe": {"runs_on": "box", "run": f"{probe}; exit 3"}},
         "services": {
             "web": {
                 "resources": {"infra": "local", "ports": 8000},
@@ -82,12 +82,15 @@ def test_local_nodes_are_walled_in_and_later_runners_end_them(start, tmp_path, m
         },
     }
     ada.apply(spec)
-    ada.call("p", "jobs wait")
+    ada.call("p", "jobs wait", status=None)
     log = ada.call("p", "logs", words=["probe"]).out
     assert "probed" in log and not any(word in log for word in ("read /", "canary", "/scratch/")), log
     (service,) = ada.call("p", "services list", format="json").json["services"]
     token = ada.call("p", "services token", name="web").out.strip()
     assert httpx.get(service["url"], headers={"Authorization": f"Bearer {token}"}).status_code == 200
+
+    server.set_workspace("lab", providers={"local": {}}, policy={"max_nodes": 1})
+    assert "workspace's policy.max_nodes" in on_one_line(ada.call("p", "jobs retry", status=1, names=["probe"]).err)
 
     def keepers():
         return processes_where("cmdline", lambda words: b"nodes.keeper" in words and os.fsencode(data) in words)
