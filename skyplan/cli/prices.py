@@ -1,5 +1,7 @@
 """offers, cost and catalog."""
 
+import re
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -9,6 +11,7 @@ from skyplan_schemas.errors import SkyplanError
 from .common import Common, Format, FormatFlag, command, duration
 
 if TYPE_CHECKING:
+    from skyplan.operations.prices import Wish
     from skyplan.operations.project import Project
     from skyplan_schemas.request import ResourceRequest
 
@@ -39,6 +42,16 @@ def _request(accelerators: str | None, **keys: object) -> "ResourceRequest":
     return ResourceRequest(**{key: getattr(choice, key) for key in keys}, accelerators=cards)
 
 
+def cards_in(texts: Iterable[str]) -> list[str]:
+    return [card for text in texts for written in text.strip("{}[] ").split(",") if (card := written.strip())]
+
+
+def wishes_for(cards: Sequence[str], **keys: object) -> "list[Wish]":
+    from skyplan.operations.prices import Wish
+
+    return [Wish(_request(card or None, **keys), not re.search(r":[\s0-9.]+$", card)) for card in cards or [""]]
+
+
 @command(app, example="skyplan offers --gpus A100:8,H100:8 --infra aws")
 def offers(
     common: Common,
@@ -61,19 +74,14 @@ def offers(
     format: FormatFlag = Format.TEXT,
 ) -> None:
     """List the machines that a plan would choose from, cheapest first."""
-    import re
-
-    from skyplan.operations.prices import Wish, list_offers, variants_among
+    from skyplan.operations.prices import list_offers, variants_among
     from skyplan.render.as_json import PRIVATE_TO_OFFERS, dumps
     from skyplan.render.prices import offer_lines
     from skyplan.render.terminal import line, show
 
     keys = {"cpus": cpus, "memory": memory, "instance_type": instance_type, "max_hourly_cost": max_hourly_cost}
-    cards = [card.strip() for text in accelerators or () for card in text.strip("{}[] ").split(",")]
-    wishes = [
-        Wish(_request(card or None, use_spot=use_spot, arch=arch, **keys), not re.search(r":[\s0-9.]+$", card))
-        for card in [*filter(None, cards)] or [""]
-    ]
+    cards = cards_in(accelerators or ())
+    wishes = wishes_for(cards, use_spot=use_spot, arch=arch, **keys)
     found, notices = list_offers(common.caller, project_if_any(common), infra, wishes)
     if format == Format.JSON:
         hidden = {"data", "choice", "disk_price", "stopped_price", "can_stop", "stop_erases", "boot_erases", "hosts"}

@@ -40,7 +40,7 @@ def _with_latest_job(record: ClusterRecord, observation: Observation) -> Cluster
     return record.but(job=said.job) if said and said.job else record
 
 
-def _report(session: Session, *, refresh: bool) -> StatusReport:
+def report_in(session: Session, *, refresh: bool) -> StatusReport:
     world = session.world(_look(session, refresh=refresh))
     seen: dict[str, list[Seen[Any]]] = {name: [] for name in session.kinds}
     for _, record in sorted(pair(Desired(""), session.state).items()):
@@ -77,10 +77,10 @@ def _report(session: Session, *, refresh: bool) -> StatusReport:
 def report_status(project: Project, *, refresh: bool) -> StatusReport:
     with reading(project) as session:
         if session.state.owner:
-            return _report(session, refresh=refresh)
+            return report_in(session, refresh=refresh)
         if refresh:
             session.observe(session.places_to_look(project.desired))
-        status, tables = _report(session, refresh=refresh)
+        status, tables = report_in(session, refresh=refresh)
     advice = "" if refresh else " `skyplan status --refresh` looks for machines that another state made."
     missing = Notice(code="no-state", message=f"there is no state here, so nothing has been applied from it.{advice}")
     return StatusReport(status.but(warnings=[missing, *status.warnings]), tables)

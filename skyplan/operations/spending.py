@@ -125,15 +125,19 @@ def _with_labels(stretch: Usage, state: Recorded) -> Usage:
 
 def ledger_of(project: Project, start: float, now: float) -> Ledger:
     """What was there at any time since `start`. It writes nothing and takes no lock."""
-    by_uid: defaultdict[str, list[Usage]] = defaultdict(list)
     with reading(project) as session:
-        state = session.state
-        if not state.owner:
-            message = f'there is no state here, so nothing is recorded of what the project "{project.name}" has spent'
-            return Ledger([], [Notice(code="no-state", message=message)])
-        for stretch in sorted(project.home.usage(), key=lambda stretch: stretch.since):
-            by_uid[stretch.uid].append(_with_labels(as_billed(stretch, state.clusters.get(stretch.uid)), state))
-        news = _news(session, now)
+        return ledger_in(session, start, now)
+
+
+def ledger_in(session: Session, start: float, now: float) -> Ledger:
+    project, state = session.project, session.state
+    if not state.owner:
+        message = f'there is no state here, so nothing is recorded of what the project "{project.name}" has spent'
+        return Ledger([], [Notice(code="no-state", message=message)])
+    by_uid: defaultdict[str, list[Usage]] = defaultdict(list)
+    for stretch in sorted(project.home.usage(), key=lambda stretch: stretch.since):
+        by_uid[stretch.uid].append(_with_labels(as_billed(stretch, state.clusters.get(stretch.uid)), state))
+    news = _news(session, now)
     # A cluster whose first create was cut short has machines, and no stretch yet.
     by_uid |= {uid: [] for uid in news.keys() - by_uid.keys()}
     ledger = Ledger([], [])

@@ -163,24 +163,28 @@ def _troubles(cluster: _Cluster, replies: dict[int, _Reply], use: ClusterUse) ->
     return [Notice(code=NoticeCode.UNKNOWN, name=use.name, message=message) for message in messages]
 
 
-def use_of(projects: Sequence[Project], warnings: Sequence[Notice] = ()) -> Use:
-    """It writes nothing to a state, and takes no lock."""
+def _was_never_reached(cluster: _Cluster) -> bool:
+    record = cluster.seen.record
+    is_bare = record.job is None and not any(node.markers or node.host_key for node in record.nodes)
+    return is_bare and cluster.session.providers.traits(record.placement.provider).own_machines
+
+
+def use_in(sessions: Sequence[Session], warnings: Sequence[Notice] = (), *, asks_bare: bool = True) -> Use:
+    """Without `asks_bare`, a cloud machine that skyplan has never logged in to is left alone."""
     notices, found = list(warnings), []
-    with ExitStack() as stack:
-        sessions = [stack.enter_context(reading(project)) for project in projects]
-        clusters = [
-            _Cluster(session, seen)
-            for session in sessions
-            for seen in session.absorbed(session.observer.look(session.state.sites())).values()
-            if seen.record.nodes
-        ]
-        _ask_all(clusters)
-        for asked in clusters:
-            # A node that was left behind may still answer.
-            cluster = replace(asked, replies=dict(asked.replies))
-            replies = {rank: reply for rank, reply in cluster.replies.items() if isinstance(reply, dict)}
-            found.append(_cluster_use(cluster, replies, time.time()))
-            notices += _troubles(cluster, replies, found[-1])
+    clusters = [
+        _Cluster(session, seen)
+        for session in sessions
+        for seen in session.absorbed(session.observer.look(session.state.sites())).values()
+        if seen.record.nodes
+    ]
+    _ask_all([cluster for cluster in clusters if asks_bare or not _was_never_reached(cluster)])
+    for asked in clusters:
+        # A node that was left behind may still answer.
+        cluster = replace(asked, replies=dict(asked.replies))
+        replies = {rank: reply for rank, reply in cluster.replies.items() if isinstance(reply, dict)}
+        found.append(_cluster_use(cluster, replies, time.time()))
+        notices += _troubles(cluster, replies, found[-1])
     found.sort(key=lambda use: (not use.idle_seconds, -(use.hourly_cost or 0), use.project, use.name))
     return Use(
         clusters=found,
@@ -188,3 +192,9 @@ def use_of(projects: Sequence[Project], warnings: Sequence[Notice] = ()) -> Use:
         idle_cost=total(use.idle_cost for use in found),
         warnings=notices,
     )
+
+
+def use_of(projects: Sequence[Project], warnings: Sequence[Notice] = ()) -> Use:
+    """It writes nothing to a state, and takes no lock."""
+    with ExitStack() as stack:
+        return use_in([stack.enter_context(reading(project)) for project in projects], warnings)

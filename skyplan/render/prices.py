@@ -39,29 +39,32 @@ def _offer_row(offer: Offer, place: str) -> list[str]:
     ]
 
 
+def shortlist(offers: Sequence[Offer], *, each_card: bool) -> list[tuple[Offer, str]]:
+    """Each kind of machine once, with the place where it is cheapest."""
+    usual = [offer for offer in offers if not offer.passed_over]
+    kinds = [(o.provider, o.instance_type, o.accelerators, o.host, o.note) for o in usual]
+    regions = Counter(kind for kind, _ in set(zip(kinds, (offer.region for offer in usual), strict=True)))
+    cheapest: dict[object, tuple[Offer, str]] = {}
+    for kind, offer in zip(kinds, usual, strict=True):
+        cheapest.setdefault(
+            kind, (offer, f"{offer.site} (+{regions[kind] - 1})" if regions[kind] > 1 else str(offer.site))
+        )
+    # A pool's hosts are all shown.
+    shown = [pair for rank, pair in enumerate(cheapest.values()) if rank < _SHOWN or pair[0].price == 0]
+    if each_card:
+        # A cheap card must not crowd out the others that were asked for.
+        cards = {_card(offer) for offer, _ in shown}
+        dearer = {_card(pair[0]): pair for pair in reversed(cheapest.values()) if _card(pair[0]) not in cards}
+        shown += sorted(dearer.values(), key=lambda pair: (pair[0].price is None, pair[0].price or 0))
+    return shown
+
+
 def offer_lines(
     offers: Sequence[Offer], *, everything: bool, each_card: bool = False, variants: Sequence[str] = ()
 ) -> list[Text]:
-    """Unless `everything` is asked for, each kind of machine once, where it is cheapest."""
     if not offers:
         return [line("Nothing is on offer.")]
-    shown = [(offer, offer.infra) for offer in offers]
-    usual = [offer for offer in offers if not offer.passed_over]
-    if not everything:
-        kinds = [(o.provider, o.instance_type, o.accelerators, o.host, o.note) for o in usual]
-        regions = Counter(kind for kind, _ in set(zip(kinds, (offer.region for offer in usual), strict=True)))
-        cheapest: dict[object, tuple[Offer, str]] = {}
-        for kind, offer in zip(kinds, usual, strict=True):
-            cheapest.setdefault(
-                kind, (offer, f"{offer.site} (+{regions[kind] - 1})" if regions[kind] > 1 else str(offer.site))
-            )
-        # A pool's hosts are all shown.
-        shown = [pair for rank, pair in enumerate(cheapest.values()) if rank < _SHOWN or pair[0].price == 0]
-        if each_card:
-            # A cheap card must not crowd out the others that were asked for.
-            cards = {_card(offer) for offer, _ in shown}
-            dearer = {_card(pair[0]): pair for pair in reversed(cheapest.values()) if _card(pair[0]) not in cards}
-            shown += sorted(dearer.values(), key=lambda pair: (pair[0].price is None, pair[0].price or 0))
+    shown = [(offer, offer.infra) for offer in offers] if everything else shortlist(offers, each_card=each_card)
     header = ["INFRA", "MACHINE", "ACCELERATORS", "GB EACH", "VCPUS", "GB", "PRICE", "FREE", "NOTE"]
     rows = [_offer_row(*pair) for pair in shown]
     used = [column for column in range(len(header)) if any(row[column] not in ("", "-") for row in rows)]
@@ -69,7 +72,7 @@ def offer_lines(
     notes = []
     if len(shown) < len(offers):
         notes.append(f"(+N) is how many more regions have it. --all lists all {len(offers):,} offers.")
-    if not everything and len(usual) < len(offers):
+    if not everything and any(offer.passed_over for offer in offers):
         left_out = "Arm, shared-core and small machines are left out, as a plan passes them over."
         notes.append(f"{left_out} --arch, --cpus and --memory ask for them.")
     if variants:
