@@ -23,6 +23,13 @@ _PROCEDURES = {
     "exec": ("jobs", "execute"),
     "follow": ("jobs", "follow"),
     "plan": ("planning", "plan"),
+    "snapshot": ("snapshot", "snapshot"),
+    "state version": ("snapshot", "state_version"),
+    "job log": ("viewing", "job_log"),
+    "cluster log": ("viewing", "cluster_log"),
+    "artifacts": ("viewing", "artifacts"),
+    "artifact": ("viewing", "artifact"),
+    "offer list": ("viewing", "offers"),
     "state check": ("moving", "check"),
     "state moved": ("moving", "moved"),
 }

@@ -63,6 +63,11 @@ class TeamServer:
         ran = self._terminal.run("server", "token", "--data", self.data, "--user", user, "--role", role, *where)
         return ran.out.strip()
 
+    def link(self, user, role, workspace="default"):
+        """It logs a browser in."""
+        self.token(user, role, workspace)
+        return self._terminal.run("server", "link", "--data", self.data, "--user", user).out.strip()
+
     def stored(self):
         """The server's database and vault, for a look behind the API."""
         return Server(

@@ -1,20 +1,26 @@
 """Turns templates into pages. Whatever a template prints is text, with its control characters spelt out."""
 
 import hashlib
-from functools import cache
+from collections.abc import Awaitable
+from functools import cache, partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from sqlalchemy import func, select
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import HTTPConnection
 
+from skyplan.engine.cost import total
 from skyplan.render import words
+from skyplan.render.blocks import notice_lines
 from skyplan.render.top import short_time
 from skyplan_schemas.errors import SkyplanError
+from skyplan_schemas.quantities import HOURS_A_MONTH
 from skyplan_schemas.remote import PlanStatus, Role
 
 from ..access import Principal
@@ -53,7 +59,15 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(static=_static_url, look_of=wording.look_of, words=words)
+_templates.globals.update(
+    static=_static_url,
+    notice_lines=notice_lines,
+    total=total,
+    hours_a_month=HOURS_A_MONTH,
+    look_of=wording.look_of,
+    shares_of=wording.shares_of,
+    words=words,
+)
 _templates.filters.update(
     ago=wording.ago,
     moment=wording.moment,
@@ -63,6 +77,8 @@ _templates.filters.update(
     rate=words.rate,
     size=words.byte_size,
     span=short_time,
+    percent=wording.percent,
+    figure=wording.figure,
 )
 
 
@@ -80,6 +96,12 @@ def _waiting_plans(request: HTTPConnection, workspace: str) -> int:
         return int(session.scalars(query.where(Project.workspace == workspace)).one())
 
 
+def _with_query(request: HTTPConnection, **changes: object) -> str:
+    """A link to this page with other choices. An empty one is left out, and the list begins at its first page."""
+    chosen = {**request.query_params, "page": None, **changes}
+    return "?" + urlencode({name: value for name, value in chosen.items() if value})
+
+
 def render(
     request: HTTPConnection, template: str, who: Principal | None, /, status: int = HTTPStatus.OK, **values: Any
 ) -> HTMLResponse:
@@ -91,10 +113,27 @@ def render(
         "workspace": workspace,
         "home": f"/w/{workspace}" if workspace else None,
         "may": lambda role: bool(who and workspace and who.may(workspace, Role(role))),
+        "here": partial(_with_query, request),
         "is_own": request.app.state.server.config.own_root is not None,
         "waiting_plans": _waiting_plans(request, workspace) if workspace else 0,
     }
     return HTMLResponse(_templates.get_template(template).render(shared | values), status, HEADERS)
+
+
+def is_refresh(request: HTTPConnection) -> bool:
+    """Whether the script is bringing an open page up to date. It keeps the parts that are marked `data-keep`."""
+    return "Skyplan-Refresh" in request.headers
+
+
+async def fragment(
+    request: HTTPConnection, template: str, who: Principal, answer: Awaitable[object], **values: Any
+) -> HTMLResponse:
+    """A part that the script puts into a page: the template with its `answer`, or else why there is none."""
+    try:
+        values["answer"] = await answer
+    except SkyplanError as error:
+        template, values = "failed_part.html", {"error": error}
+    return await run_in_threadpool(render, request, template, who, **values)
 
 
 def error_page(request: HTTPConnection, error: SkyplanError, who: Principal | None = None) -> HTMLResponse:

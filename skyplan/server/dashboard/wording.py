@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from markupsafe import Markup
@@ -9,12 +10,15 @@ from markupsafe import Markup
 from skyplan.render.top import short_time
 from skyplan.render.words import printable
 
+_NOTHING = "\N{EN DASH}"
+_FURTHEST_FIRST = ("succeeded", "failed", "lost", "unknown", "cancelled", "skipped", "running", "pending", "waiting")
 _LOOKS = {
     ("good", "check"): "succeeded ready applied approved active present",
     ("busy", "play"): "running applying updating busy",
-    ("busy", "clock"): "pending provisioning starting queued stopping terminating draining",
-    ("quiet", "clock"): "waiting",
+    ("busy", "clock"): "provisioning starting queued stopping terminating draining",
+    ("quiet", "clock"): "waiting pending",
     ("quiet", "pause"): "stopped parked",
+    ("quiet", "plan"): "draft planned",
     ("warn", "pause"): "idle",
     ("warn", "clock"): "needs_approval",
     ("warn", "alert"): "degraded unknown not_ready stale",
@@ -38,6 +42,24 @@ def ago(at: float) -> str:
     if abs(seconds) < 5:
         return "just now"
     return f"{short_time(seconds)} ago" if seconds > 0 else f"in {short_time(-seconds)}"
+
+
+def percent(value: float | None) -> str:
+    return _NOTHING if value is None else f"{value:.0f}%"
+
+
+def figure(value: float | None) -> str:
+    return _NOTHING if value is None else f"{value:,.1f}".removesuffix(".0")
+
+
+def shares_of(counts: Mapping[str, int]) -> list[tuple[str, int, float, float]]:
+    """For a bar of jobs: each status with its count, and where its part starts and how wide it is, in percent."""
+    shares, start, total = [], 0.0, sum(counts.values())
+    for status in _FURTHEST_FIRST:
+        if count := counts.get(status):
+            shares.append((status, count, round(start, 2), round(100 * count / total, 2)))
+            start += 100 * count / total
+    return shares
 
 
 def sentence(text: str) -> str:
