@@ -14,13 +14,14 @@ from skyplan_schemas.errors import SkyplanError
 
 from .config import Config
 
+SQLITE_FILE = "server.db"
 # The number of the advisory lock that PostgreSQL's writers take.
 _WRITE_LOCK = 0x736B79
 
 
 def _url_of(config: Config) -> URL:
     if config.database_url is None:
-        return URL.create("sqlite", database=str(config.data / "server.db"))
+        return URL.create("sqlite", database=str(config.data / SQLITE_FILE))
     try:
         url = make_url(config.database_url)
     except (ArgumentError, ValueError):
@@ -59,6 +60,11 @@ class Database:
 
     def read(self) -> AbstractContextManager[Session]:
         return self._session(nullcontext(), None)
+
+    def snapshot(self) -> AbstractContextManager[Session]:
+        """All that it reads is of one moment."""
+        begin = "BEGIN" if self._is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+        return self._session(nullcontext(), begin)
 
     def write(self) -> AbstractContextManager[Session]:
         """Keep it short, and never open one inside another."""
