@@ -14,6 +14,7 @@ from . import (
     accounts,
     applying,
     backups,
+    dashboard,
     files,
     inspecting,
     jobs,
@@ -31,7 +32,7 @@ from . import (
 )
 from .common import Command
 
-_MODULES = (starting, planning, applying, power, inspecting, prices, access, files, tunnels, jobs, logs)
+_MODULES = (starting, planning, applying, power, inspecting, dashboard, prices, access, files, tunnels, jobs, logs)
 _PARTS = [module.app for module in (*_MODULES, pull_requests, logins)]
 _COMMANDS = [command for part in (*_PARTS, state.top) for command in part.registered_commands]
 _GROUPS = {
