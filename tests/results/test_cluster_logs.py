@@ -1,6 +1,9 @@
 """The commands on clusters' own jobs, and their logs after an autodown."""
 
+import pytest
+
 from tests.support.autostop import parked, warnings_of
+from tests.support.cloud import MACHINE
 from tests.support.controllers import wait_for_controllers
 from tests.support.jobs import local, until_exists
 from tests.support.workspace import eventually
@@ -34,6 +37,15 @@ def test_autodown_with_no_controller_stops_and_the_next_apply_finishes_it(worksp
     assert workspace.status("c", "--refresh")["status"] == "terminated"
     assert workspace.run("logs", "c", "--node", 1).out == (tmp_path / "0").read_text() == "ran\n"
     assert workspace.actions() == {} and not warnings_of(workspace, "unsaved")
+
+
+@pytest.mark.parametrize(
+    ("spot", "store", "warns"), [(True, None, True), (False, None, False), (True, "s3://kept", False)]
+)
+def test_the_plan_warns_where_autodown_cannot_stop_to_keep_the_logs(workspace, cloud, spot, store, warns):
+    resources = MACHINE | {"use_spot": spot, "autostop": {"down": True}}
+    workspace.spec({"logs": {"store": store}} if store else {}, c={"resources": resources, "run": "true"})
+    assert ("logs-at-risk" in [warning["code"] for warning in workspace.plan()["warnings"]]) == warns
 
 
 def test_several_clusters_are_named_at_once(workspace):
