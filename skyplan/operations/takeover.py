@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
+from typing import Any
 
 from skyplan.concurrency.threads import parallel_map
+from skyplan.engine.kind import Seen
 from skyplan.kinds import all_kinds
 from skyplan_schemas.controller_records import declared_in
 from skyplan_schemas.errors import Problem, ProblemsError, SkyplanError
@@ -56,14 +58,21 @@ def _login_problem(session: Session, keeper: str, record: ClusterRecord) -> Prob
     return None
 
 
+def _is_missing(state: Recorded, seen: Seen[Any]) -> bool:
+    record = seen.record
+    if isinstance(record, ClusterRecord):
+        return len(record.live_nodes) < len(state.clusters[record.uid].live_nodes)
+    return any((drift.path, drift.found) == ("status", "deleted") for drift in seen.drift)
+
+
 def _machine_problems(session: Session, keeper: str) -> Iterator[Problem]:
     clusters = []
     for seen in session.seen(session.world(session.observe())):
-        record, before = seen.record, session.state.version_of(seen.record)
+        record = seen.record
         if seen.unknown:
             hint = "Give it credentials for the same account."
             yield Problem(f"{keeper} cannot see {record.address}: {seen.unknown}", hint)
-        elif before and before.holding and not record.holding:
+        elif _is_missing(session.state, seen):
             yield Problem(
                 f"{keeper} does not find {record.address}, and so would make it again",
                 f"It needs the same account, and `local` machines cannot move. {_FIRST} apply if it is gone already,"

@@ -1,0 +1,48 @@
+"""`state migrate`, to and from a team server."""
+
+from sqlalchemy import select
+
+from skyplan.server.tables import Project
+
+
+def test_a_project_moves_in_and_out_with_its_machines_and_results(serve, workspace, sshd, monkeypatch, ssh_key):
+    server, pool = serve(), sshd.pool(1, hourly_cost=2)
+    del pool["identity_file"]
+    monkeypatch.setenv("SKYPLAN_SSH_KEY", str(ssh_key))
+    workspace.write("echo from the job", "code/job.sh").chmod(0o755)
+    box = {"resources": {"infra": "lab"}, "workdir": "code", "setup": "echo once >> ~/setups"}
+    jobs = {"hello": {"runs_on": "box", "workdir": "code", "run": "./job.sh"}}
+    here, there = {"providers": {"lab": pool}, "jobs": jobs}, {"backend": server.backend, "jobs": jobs}
+    workspace.spec(here, box=box)
+    workspace.run("apply", "-y", "--follow")
+
+    def committed():
+        with server.stored().database.read() as session:
+            return session.scalar(select(Project.committed))
+
+    workspace.spec(there, box=box)
+    assert "skyplan state migrate" in workspace.run("apply", "-y", status=1).err
+    assert "needs the role admin" in workspace.run("state", "migrate", status=1).err
+    server.log_in("root", "admin")
+    server.set_workspace("default", providers={"lab": pool})
+    refused = workspace.run("state", "migrate", status=1).err
+    assert "the server cannot" in refused and "was not moved" in refused
+
+    keys = sshd.hosts[0].home / ".ssh/authorized_keys"
+    keys.parent.mkdir(exist_ok=True)
+    with keys.open("a") as file:
+        file.write(workspace.run("workspace", "ssh-key", "default").out)
+    assert f"{server.url}/w/default/p/demo" in workspace.run("state", "migrate").out
+    assert workspace.actions() == {} and committed() == 2
+    assert "from the job" in workspace.run("logs", "hello").out
+    assert workspace.run("exec", "box", "--", "cat ~/setups").out == "once\n"
+
+    # Any checkout can move it out, also one that has no stub.
+    (workspace.folder / ".skyplan").rename(workspace.folder.parent / "old")
+    workspace.spec(here, box=box)
+    workspace.run("state", "migrate", "--from", f"{server.url}/w/default")
+    assert workspace.actions() == {} and committed() == 0
+    assert "from the job" in workspace.run("logs", "hello").out
+    workspace.run("destroy", "-y")
+    workspace.spec(there, box=box)
+    assert "has moved to" in workspace.run("status", status=1).err
