@@ -139,10 +139,21 @@ def open_call(project: RemoteProject, request: Request) -> Iterator[Call]:
 
 
 def call(
-    project: RemoteProject, request: Request, *, stdin: Iterable[bytes] | None = None, stdout: Sink | None = None
+    project: RemoteProject,
+    request: Request,
+    *,
+    stdin: Iterable[bytes] | None = None,
+    stdout: Sink | None = None,
+    interrupted: threading.Event | None = None,
 ) -> int:
     """Passes on its output and Ctrl-C, and returns its exit code. `stdout` takes that stream in place of ours."""
-    with open_call(project, request) as opened, on_interrupt(opened.interrupt):
+
+    def interrupt() -> None:
+        if interrupted:
+            interrupted.set()
+        opened.interrupt()
+
+    with open_call(project, request) as opened, on_interrupt(interrupt):
         if stdin is None:
             opened.end_input()
         else:

@@ -1,7 +1,9 @@
 """The commands that the server runs as they are, and those that send it files first."""
 
+import threading
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -75,28 +77,26 @@ def _next_edit(spec: "LocalSpec", name: str, sent: "Choice | None") -> "Choice":
 
 
 def sync(project: RemoteProject, common: Common, *, name: str, watch: bool, lock_timeout: str) -> None:
-    spec = local_spec(project, common)
+    spec, interrupted = local_spec(project, common), threading.Event()
 
     def send(choice: "Choice") -> int:
-        source = spec.send(choice)
-        return call(project, request_for("sync", {"name": name, "lock_timeout": lock_timeout}, source))
+        request = request_for("sync", {"name": name, "lock_timeout": lock_timeout}, spec.send(choice))
+        return call(project, request, interrupted=interrupted)
 
     sent: Choice | None = (first := spec.with_files(name))
     if (status := send(first)) or not watch:
         raise typer.Exit(status)
-    tell("Watching for edits. Ctrl-C ends this.")
-    while True:
-        try:
+    with suppress(KeyboardInterrupt):
+        tell("Watching for edits. Ctrl-C ends this.")
+        while not interrupted.is_set():
             try:
                 choice, sent = _next_edit(spec, name, sent), None
-                if send(choice):
+                if send(choice) and not interrupted.is_set():
                     raise SkyplanError("the server could not pass the files on")
                 sent = choice
             except SkyplanError as error:
                 tell(f"Not sent: {error.message}. Trying again in 5 seconds.")
                 time.sleep(5)
-        except KeyboardInterrupt:
-            return
 
 
 def reconcile(project: RemoteProject, common: Common, **arguments: Any) -> None:
