@@ -197,3 +197,8 @@ class PlanInfo(Model):
 class Decision(Model):
     digest: Digest
     comment: str = Field(default="", max_length=2000)
+
+
+class Submission(Decision):
+    arguments: dict[Literal["lock_timeout", "parallelism", "retry_until_up"], JsonValue] = Field(default_factory=dict)
+    """The flags of `apply FILE`. They set its pace, and none changes what it does."""

@@ -194,8 +194,10 @@ class Connection:
 
     @contextmanager
     def websocket(self, path: str) -> Iterator["ClientConnection"]:
-        from websockets.exceptions import InvalidProxy, InvalidStatus, WebSocketException
+        from websockets.exceptions import InvalidProxy, WebSocketException
         from websockets.sync.client import connect
+
+        from .handshake import DeclinedError, DirectConnection
 
         deadline = time.monotonic() + _MOST_WAITING_SECONDS
         with ExitStack() as stack:
@@ -214,9 +216,10 @@ class Connection:
                         ping_timeout=None,
                         close_timeout=1,
                         max_size=None,
+                        create_connection=DirectConnection,
                     )
                     socket = stack.enter_context(opening)
-                except InvalidStatus as error:
+                except DeclinedError as error:
                     status, headers = error.response.status_code, error.response.headers
                     if not self._waits_out(status, headers, deadline):
                         raise self._refusal(status, headers, bytes(error.response.body)) from None

@@ -79,7 +79,7 @@ def get_plan(project: RemoteProject, plan_id: str) -> PlanInfo:
     return PlanInfo.model_validate(project.ask("GET", f"plans/{_checked_id(plan_id)}"))
 
 
-def decide(project: RemoteProject, plan: PlanInfo, verb: str, comment: str = "") -> PlanInfo:
+def decide(project: RemoteProject, plan: PlanInfo, verb: str, comment: str = "", **more: Any) -> PlanInfo:
     """`verb` is submit, approve or reject."""
-    decision = Decision(digest=plan.digest, comment=comment[:2000]).model_dump()
+    decision = Decision(digest=plan.digest, comment=comment[:2000]).model_dump() | more
     return PlanInfo.model_validate(project.ask("POST", f"plans/{plan.id}/{verb}", json=decision))

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 
+from skyplan.server.tables import Project
 from tests.cli.test_terminal import on_screen
 from tests.support.server import wait_for
 
@@ -43,14 +44,13 @@ def test_a_project_is_planned_applied_used_and_destroyed(serve, workspace, monke
     job.write(saved.replace("exit 3", "exit 0"), "ci.plan")
     assert "not the same as the plan" in job.run("apply", "ci.plan", status=1).err
     job.write(saved, "ci.plan")
-    assert "first ada dev 10" in job.run("apply", "ci.plan", "--follow", status=3).out
+    assert "first ada dev 10" in job.run("apply", "ci.plan", "--follow", "--lock-timeout", "1m", status=3).out
     assert "applied already" in job.run("apply", "ci.plan", status=1).err
     assert workspace.run("output", "answer", "--raw").out == "42"
 
-    with server.stored().database.read() as session:
-        from skyplan.server.tables import Project
-
-        source = json.loads(server.stored().vault.unseal(session.query(Project).one().sealed_source))
+    stored = server.stored()
+    with stored.database.read() as session:
+        source = json.loads(stored.vault.unseal(session.query(Project).one().sealed_source))
     assert source["environ"] == {"WHO": "ada", "API_TOKEN": "0123456789"}
 
     workspace.write("second", "note.txt")

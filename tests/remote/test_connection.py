@@ -3,6 +3,7 @@
 import json
 import select
 import socket
+import subprocess
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -63,6 +64,9 @@ def test_with_no_server_the_spec_still_validates_and_nothing_runs_here(workspace
     workspace.write(json.dumps({"project": "demo", "backend": backend, "clusters": {"box": LOCAL}}))
     workspace.run("validate")
     assert "skyplan login" in workspace.run("status", status=1).err
+    commit = "git init -q && git add . && git -c user.name=a -c user.email=a@example.com commit -qm first"
+    subprocess.run(commit, shell=True, cwd=workspace.folder, check=True)
+    assert workspace.actions("--base", "HEAD") == {}
     monkeypatch.setenv("SKYPLAN_TOKEN", "skyplan_x")
     for words in (["status"], ["apply", "-y"]):
         assert (

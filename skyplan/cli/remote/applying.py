@@ -124,6 +124,7 @@ def _apply_saved(project: RemoteProject, common: Common, saved: Path, arguments:
     if common.project not in (None, project.name):
         message = f'the plan is for the project "{project.name}", not "{common.project}"'
         raise SkyplanError(message, "Leave --project out.")
+    duration("--lock-timeout", arguments["lock_timeout"])
     contents = read_plan(saved).plan
     print_plan(contents)
     if contents.violations or (contents.errors and not contents.changes):
@@ -135,7 +136,10 @@ def _apply_saved(project: RemoteProject, common: Common, saved: Path, arguments:
     if gives_values(common):
         tell("Note: the server applies the plan with the envs and secrets that `plan` was given.")
     # The file was the thing reviewed, so naming it is the confirmation.
-    _see_through(project, runs.decide(project, plan, "submit") if plan.status == PlanStatus.DRAFT else plan)
+    if plan.status == PlanStatus.DRAFT:
+        pace = {flag: arguments[flag] for flag in ("lock_timeout", "parallelism", "retry_until_up")}
+        plan = runs.decide(project, plan, "submit", arguments=pace)
+    _see_through(project, plan)
     return plan.id
 
 

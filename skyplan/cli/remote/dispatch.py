@@ -42,9 +42,14 @@ def _project_for(name: str, common: "Common", arguments: Mapping[str, Any]) -> "
         return project_of_saved(arguments["saved"], common.caller)
     if name in _LOCAL or (name == "comment" and (arguments["saved"] or arguments["failed"])):
         return None
-    if name == "plan" and arguments["base"] is not None:
+    project = find_project(common)
+    if project and name == "plan" and arguments["base"] is not None:
+        from .planning import require_built_in_providers
+
+        # It needs no state and no token, so it runs here.
+        require_built_in_providers(common)
         return None
-    return find_project(common)
+    return project
 
 
 def ran_remotely(name: str, common: "Common", arguments: Mapping[str, Any]) -> bool:

@@ -7,11 +7,13 @@ from typing import Any
 import typer
 from pydantic import TypeAdapter
 
+from skyplan.operations.project import open_project
 from skyplan.operations.saved_plan import parse_plan, refuse_to_overwrite, write_plan
+from skyplan.provider.registry import installed
 from skyplan.remote.calls import call, request_for
 from skyplan.remote.project import RemoteProject
 from skyplan.remote.saved_plans import copy_for_file
-from skyplan_schemas.errors import Problem, ProblemsError
+from skyplan_schemas.errors import Problem, ProblemsError, SkyplanError
 from skyplan_schemas.plan import Plan
 from skyplan_schemas.remote import Channel
 
@@ -19,6 +21,15 @@ from ..common import Common
 from ..planning import PlanFormat, check_plan_flags, conclude_plan
 from ..pull_requests import post_comment
 from .commands import local_spec
+
+
+def require_built_in_providers(common: Common) -> None:
+    providers = open_project(common.file, common.inputs()).desired.providers
+    if unknown := [name for name, entry in providers.items() if entry.type not in installed()]:
+        raise SkyplanError(
+            f'--base does not ask the server, and only the workspace knows the provider "{unknown[0]}"',
+            "Leave out --base to have the server make the plan. With --offline it uses no credentials.",
+        )
 
 
 def _made(project: RemoteProject, common: Common, out: Path | None = None, **flags: Any) -> Plan:

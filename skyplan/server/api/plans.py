@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 from sqlalchemy import select
 
 from skyplan_schemas.base import Name
-from skyplan_schemas.remote import Decision, PlanInfo, PlanStatus
+from skyplan_schemas.remote import Decision, PlanInfo, PlanStatus, Request, Submission
 
 from .. import plans
 from ..access import Approver, Operator, Viewer
@@ -38,10 +38,14 @@ def get_plan_file(server: ThisServer, who: Operator, workspace: Name, plan: Name
 
 
 @router.post("/{plan}/submit")
-def submit_plan(server: ThisServer, who: Operator, workspace: Name, plan: Name, decision: Decision) -> PlanInfo:
+def submit_plan(server: ThisServer, who: Operator, workspace: Name, plan: Name, decision: Submission) -> PlanInfo:
     """Apply your own draft, at once or when it has been approved."""
     with server.database.write() as session:
         found = plans.get_plan(session, workspace, plan)
+        if decision.arguments and found.status == PlanStatus.DRAFT:
+            request = server.vault.unseal_model(Request, found.sealed_request)
+            arguments = request.arguments | {str(name): value for name, value in decision.arguments.items()}
+            found.sealed_request = server.vault.seal_model(request.but(arguments=arguments))
         plans.submit(session, server.vault, server.config.limits, who, found, decision)
         info = plans.describe(found)
     server.dispatcher.wake()
