@@ -24,6 +24,7 @@ from . import (
     power,
     prices,
     pull_requests,
+    server_work,
     services,
     starting,
     state,
@@ -38,6 +39,8 @@ _COMMANDS = [command for part in (*_PARTS, state.top) for command in part.regist
 _GROUPS = {
     "catalog": prices.catalog,
     "jobs": jobs.jobs_app,
+    "plans": server_work.plans_app,
+    "runs": server_work.runs_app,
     "server": backups.app,
     "services": services.app,
     "state": state.app,

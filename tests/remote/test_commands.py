@@ -6,6 +6,8 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from skyplan.server.tables import Project
 from tests.cli.test_terminal import on_screen
 from tests.support.server import wait_for
@@ -13,11 +15,25 @@ from tests.support.server import wait_for
 LOCAL = {"resources": {"infra": "local"}}
 
 
+@pytest.fixture
+def start(workspace):
+    """A client outlasts its server, so one that a failed test leaves behind is ended here."""
+    started = []
+
+    def start(*words):
+        started.append(workspace.start(*words))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.wait(0)
+
+
 def waiting_for(path):
     return f"echo begun; while [ ! -e {path} ]; do sleep 0.05; done; echo ended"
 
 
-def test_a_project_is_planned_applied_used_and_destroyed(serve, workspace, monkeypatch, tmp_path):
+def test_a_project_is_planned_applied_used_and_destroyed(serve, workspace, start, monkeypatch, tmp_path):
     server = serve()
     box = {**LOCAL, "workdir": ".", "envs": {"WHO": "${{ env.WHO }}", "STAGE": None}, "secrets": ["API_TOKEN"]}
     box["run"] = 'echo "$(cat note.txt) $WHO $STAGE ${#API_TOKEN}"; exit 3'
@@ -56,7 +72,7 @@ def test_a_project_is_planned_applied_used_and_destroyed(serve, workspace, monke
     workspace.write("second", "note.txt")
     ran = workspace.run("exec", "box", "--sync", *values, "--", "cat note.txt; exit 5", status=5)
     assert ran.out == "second" and "note.txt" in ran.err
-    watching = workspace.start("sync", "box", "--watch", *values)
+    watching = start("sync", "box", "--watch", *values)
     wait_for(lambda: "Watching" in watching.said())
     workspace.write("third", "note.txt")
     wait_for(lambda: "note.txt" in watching.said())
@@ -84,7 +100,7 @@ def test_a_project_is_planned_applied_used_and_destroyed(serve, workspace, monke
 
 
 def test_a_plan_waits_for_its_approval_and_its_run_outlasts_the_client_and_the_server(
-    serve, workspace, tmp_path, monkeypatch
+    serve, workspace, start, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("SKYPLAN_LEASE", "2s")
     server = serve()
@@ -94,7 +110,7 @@ def test_a_plan_waits_for_its_approval_and_its_run_outlasts_the_client_and_the_s
     assert "is valid" in workspace.run("validate").out
 
     def asking():
-        applying = workspace.start("apply", "-y")
+        applying = start("apply", "-y")
         plan = wait_for(lambda: re.search(rf"{server.url}/w/default/plans/(\w+).*\nWaiting", applying.said()))[1]
         assert "because this workspace asks that of every plan" in applying.said()
         return applying, plan
@@ -115,7 +131,7 @@ def test_a_plan_waits_for_its_approval_and_its_run_outlasts_the_client_and_the_s
     ]
     assert "+ box" in workspace.run("plans", "approve", plan, "-y").out
 
-    attached = workspace.start("runs", "attach")
+    attached = start("runs", "attach")
     wait_for(lambda: "begun" in attached.said())
     server.kill()
     wait_for(lambda: "Trying again" in attached.said())
@@ -128,7 +144,7 @@ def test_a_plan_waits_for_its_approval_and_its_run_outlasts_the_client_and_the_s
     # Ctrl-C stops one's own run, as it does a local one.
     server.set_workspace("default", providers={"lab": {"type": "local"}})
     gate.unlink()
-    applying = workspace.start("apply", "-y", "--rerun", "box")
+    applying = start("apply", "-y", "--rerun", "box")
     wait_for(lambda: "begun" in applying.said())
     applying.signal(signal.SIGINT)
     wait_for(lambda: "Stopping after" in applying.said())
