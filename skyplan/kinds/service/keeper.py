@@ -77,7 +77,7 @@ class Keeper:
         except HaltedError:
             raise
         except SkyplanError as error:
-            self._gateway_trouble = f"the gateway: {error.message}"
+            self._gateway_trouble = f"the gateway: {error.message.removeprefix('the gateway: ')}"
             return None
         self._gateway_trouble = ""
         return load

@@ -11,6 +11,10 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
+        if self.path == "/early":
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 8\r\n\r\ngo\n")
+            self.wfile.write(self.rfile.read(5))
+            return
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         posts.extend(body.decode().split()[:1])
         if self.headers.get("Upgrade"):

@@ -124,6 +124,13 @@ def test_a_local_gateway_guards_streams_and_outlives_its_own_processes(project, 
         assert response.readline() == b"first\n"
     eventually(lambda: ask(url, token).json["hung_up"])
 
+    # A response that begins before the request has ended is not cut off.
+    with closing(send(url, token, "/early", "h", **{"Content-Length": "5"})) as client:
+        response = client.getresponse()
+        assert response.readline() == b"go\n"
+        client.send(b"ello")
+        assert response.read() == b"hello"
+
     refused = ask(urls["off"], body="x")
     assert (refused.status, refused.headers["Retry-After"]) == (503, "10")
     assert [ask(urls["idle"], guess).status for guess in (None, f"x{isolated}1", "*")] == [401] * 3

@@ -68,8 +68,9 @@ def tls_mode(table: Table, service: Service) -> str:
 
 
 def _answer(status: int, body: str, **headers: str) -> Json:
+    """It leaves the request's body unread, after which a connection in full duplex cannot be used again."""
     listed = {name.replace("_", "-"): [value] for name, value in headers.items()}
-    return {"handler": "static_response", "status_code": status, "body": body, "headers": listed}
+    return {"handler": "static_response", "status_code": status, "body": body, "headers": listed, "close": True}
 
 
 def _selection(service_id: str, service: Service) -> Json:
@@ -165,6 +166,8 @@ def _server(listen: list[str], routes: list[Json]) -> Json:
         "automatic_https": {"disable": True},
         "read_header_timeout": "60s",
         "trusted_proxies_unix": True,
+        # Otherwise Go closes a request's body when the response begins, which cuts off a response that comes quickly.
+        "enable_full_duplex": True,
     }
 
 
@@ -215,8 +218,8 @@ def _domain_server(table: Table) -> Json:
 def _health_server(port: int) -> Json:
     """It answers 200 for a slot that is filled. Asking the replicas is the controller's work."""
     routes: list[Json] = [
-        {"match": [{"header": {"Slot": [NOWHERE]}}], "handle": [_answer(503, "")]},
-        {"handle": [_answer(200, "")]},
+        {"match": [{"header": {"Slot": [NOWHERE]}}], "handle": [{"handler": "static_response", "status_code": 503}]},
+        {"handle": [{"handler": "static_response", "status_code": 200}]},
     ]
     return _server([f"127.0.0.1:{port}"], routes)
 

@@ -24,7 +24,7 @@ def dial(slot: str) -> str:
 
 def check_seconds(service: Service) -> float:
     """The time between health checks, which grows so that many slots stay cheap."""
-    return max(0.2, service["slot_count"] / 200)
+    return max(0.2, service["slot_count"] / 100)
 
 
 def host_and_port(host: str, port: int) -> str:
