@@ -21,6 +21,15 @@ FIRST_ADMIN = "admin"
 # It is there if the last start was with --demo.
 _DEMO_SETTING = "demo"
 _STARTED_SETTING = "started"
+_GREETING = """
+To run something, put this in a skyplan.yaml:
+
+  project: hello
+  backend: {{server: "{url}", workspace: {workspace}}}
+  jobs:
+    greet: {{resources: {{infra: local}}, run: echo hello}}
+
+Then type, in its folder: skyplan login {url} && skyplan apply"""
 
 
 def _default_workspace(session: Session, server: Server) -> Workspace:
@@ -86,6 +95,8 @@ def prepare(server: Server) -> list[str]:
         if is_first or (server.config.is_demo and admin and not admin.is_disabled):
             link = make_link(session, FIRST_ADMIN, as_admin=is_first)
             lines.append(f"Log in as {FIRST_ADMIN} with this one-time link: {link}")
+    if server.config.is_demo:
+        lines.append(_GREETING.format(url=server.config.url, workspace=DEFAULT_WORKSPACE))
     return lines
 
 
