@@ -88,6 +88,11 @@ def upgrade(url, token):
     return connection, connection.recv(4096).split()[1]
 
 
+def ssh_to(host, user, key):
+    ssh = ["ssh", "-F", "/dev/null", "-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null", "-oBatchMode=yes"]
+    return [*ssh, "-oIdentitiesOnly=yes", "-i", key, "-p", str(host.port), f"{user}@{host.address}"]
+
+
 def node_folder(home):
     (folder,) = home.glob("**/.skyplan/gateway")
     return folder
@@ -178,8 +183,7 @@ def test_replicas_on_hosts_are_reached_through_tunnels_that_can_do_nothing_else(
     host = sshd.hosts[0]
     admitted = (host.home / ".ssh/authorized_keys").read_text()
     (key,) = (path.with_suffix("") for path in folder.glob("tunnels/*/key.pub") if path.read_text().strip() in admitted)
-    ssh = ["ssh", "-F", "/dev/null", "-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null", "-oBatchMode=yes"]
-    ssh += ["-oIdentitiesOnly=yes", "-i", key, "-p", str(host.port), f"{sshd.user}@{host.address}"]
+    ssh = ssh_to(host, sshd.user, key)
     assert subprocess.run([*ssh, "echo in"], capture_output=True, input=b"").stdout == b""
     other_port = subprocess.run([*ssh, "-W", f"{host.address}:{host.port}"], capture_output=True, input=b"")
     assert b"administratively prohibited" in other_port.stderr
@@ -275,10 +279,10 @@ def test_a_domain_gets_certificates_by_acme_or_from_files_that_can_be_renewed(pr
     assert ask(urls["My_web"], token, trust=root()).status == 200
 
 
-def test_a_cloud_gateway_that_is_lost_is_made_again(project, cloud, sshd):
+def test_a_cloud_gateway_starts_at_boot_and_is_made_again_when_lost(project, cloud, sshd):
     provider = cloud.on_loopback(sshd, 0)
     for number in (4, 5, 6):
-        sshd.add(f"127.0.10.{number}", PATH=os.environ["PATH"])
+        sshd.add(f"127.0.10.{number}", PATH=os.environ["PATH"], SKYPLAN_BOOT_FILE=sshd.folder / f"boot-{number}")
     body = service(auth="none")
     body["resources"] |= MACHINE
     top = {"providers": {"aws": provider}, "ssh": {"user": sshd.user, "identity_file": str(sshd.key)}}
@@ -289,6 +293,14 @@ def test_a_cloud_gateway_that_is_lost_is_made_again(project, cloud, sshd):
     assert port in opened and body["resources"]["ports"] not in opened
 
     kill_controllers()
+    power_off(sshd.hosts[0].home)
+    with pytest.raises(ConnectionError):
+        ask(url)
+    (sshd.folder / "boot-4").write_text("2\n")
+    hooks = 'for each in ~/.skyplan/on-boot/*; do sh "$each"; done'
+    subprocess.run([*ssh_to(sshd.hosts[0], sshd.user, sshd.key), hooks], check=True, input=b"")
+    assert answer_once_up(url).status == 200
+
     (lost,) = (key for key, each in cloud.instances().items() if each["PrivateIpAddress"] == "127.0.10.4")
     cloud.client().terminate_instances(InstanceIds=[lost])
     power_off(sshd.hosts[0].home)
