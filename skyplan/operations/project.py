@@ -148,10 +148,10 @@ class Project:
         if not self.backend.server:
             return SharedHome(self.backend, local)
         place = f"{self.backend.server.rstrip('/')}/w/{self.backend.workspace}/p/{self.name}"
-        if self.caller.workspace is None:
-            raise SkyplanError(f"the state is at {place}, and only that server opens it", "Use the `skyplan` command.")
-        from skyplan_state.hosted import HostedState
+        from skyplan_state.hosted import HostedState, StateElsewhere
 
+        if self.caller.workspace is None:
+            return SharedHome(self.backend, local, StateElsewhere(place))
         return SharedHome(self.backend, local, HostedState(self.caller.workspace.storage, place))
 
     def forget_home(self) -> None:

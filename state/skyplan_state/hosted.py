@@ -1,9 +1,10 @@
 """A state that a team server keeps. Writers share it by leases, as they do one in a bucket."""
 
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, NoReturn
 
 from .blobs import Blobs
+from .database import StateError
 from .state_object import ConflictError, Copy, RemoteState
 
 if TYPE_CHECKING:
@@ -30,6 +31,29 @@ class HostedState(RemoteState):
 
     def blobs(self, cache: Path) -> Blobs:
         return HostedBlobs(cache, self._storage)
+
+
+class StateElsewhere(RemoteState):
+    """A server's state, seen from any other machine. Work that needs no state, such as `plan --base`, can go on."""
+
+    def __init__(self, place: str) -> None:
+        self._place = place
+
+    def __str__(self) -> str:
+        return self._place
+
+    def _refuse(self) -> NoReturn:
+        hint = "Use the `skyplan` command, with --format json in a program, or the server's API."
+        raise StateError(f"the state is at {self}, and only that server opens it", hint)
+
+    def get(self) -> Copy | None:
+        self._refuse()
+
+    def put(self, data: bytes, over: Copy | None) -> Copy:
+        self._refuse()
+
+    def blobs(self, cache: Path) -> Blobs:
+        self._refuse()
 
 
 class HostedBlobs(Blobs):
