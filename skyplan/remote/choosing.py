@@ -15,6 +15,7 @@ from skyplan.setup.files.tree import Scanner, Tree, files_of
 from skyplan.setup.local_inputs import LocalInputs
 from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.gateway import Acme
+from skyplan_schemas.mounts import BucketMount, is_local_source
 from skyplan_schemas.request import ClusterRequest
 from skyplan_schemas.service import Tls
 from skyplan_schemas.uploads import MOST_ENTRIES, NEVER_UPLOADED, Folder, link_stays_inside
@@ -46,6 +47,12 @@ def _models_in(value: object) -> Iterator[BaseModel]:
         value = () if isinstance(value, ClusterRequest) else vars(value)
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
         yield from _models_in(item)
+
+
+def _local_sources(request: ClusterRequest) -> Iterator[str]:
+    for value in (request.workdir, *request.file_mounts.values()):
+        written = value.source if isinstance(value, BucketMount) else [value] if isinstance(value, str) else []
+        yield from filter(is_local_source, written)
 
 
 class Choice:
@@ -89,27 +96,24 @@ class Choice:
                 current = self._follow(current.parent / current.readlink())
         return current
 
-    def add_path(self, path: Path) -> str:
-        """A file, or a folder without what is in it. Returns its path from the root."""
+    def name_of(self, path: Path) -> str:
+        """The path from the root of what it leads to."""
         real = Path(os.path.realpath(path))
         if not real.is_relative_to(self.root):
             raise NotUploadedError(
                 f"{real} is outside {self.root}, and only files in there go to the server",
                 "That is the spec's git repository, or else its folder. Move the file there.",
             )
-        name = real.relative_to(self.root).as_posix()
+        return real.relative_to(self.root).as_posix()
+
+    def add_path(self, path: Path) -> str:
+        """A file, or a folder without what is in it. Returns its path from the root."""
+        name = self.name_of(path)
         if os.path.exists(path):
             self._follow(path.absolute())
             if name != ".":
                 self._add(name)
         return name
-
-    def require_relative(self, written: str) -> None:
-        if written.startswith(("~", "/")):
-            raise NotUploadedError(
-                f"{written} is a path on this machine, which the server does not have",
-                f"Keep the files under {self.root}, and name them by a path from the spec's folder.",
-            )
 
     def add_folder(self, name: str, tree: Tree, *, is_workdir: bool) -> None:
         prefix = "" if name == "." else f"{name}/"
@@ -144,10 +148,16 @@ class Chooser(Scanner):
         self._inputs = inputs
         self._done: set[object] = set()
 
+    def _path(self, written: str) -> Path:
+        if written.startswith(("~", "/")):
+            raise NotUploadedError(
+                f"{written} is a path on this machine, which the server does not have",
+                f"Keep the files under {self._choice.root}, and name them by a path from the spec's folder.",
+            )
+        return self._inputs.folder / to_local(written)
+
     def source(self, written: str, *, is_workdir: bool = False, ssh_key: str = "", destination: str = "") -> Tree:
-        self._choice.require_relative(written)
-        path = self._inputs.folder / to_local(written)
-        name = self._choice.add_path(path)
+        name = self._choice.add_path(path := self._path(written))
         tree = self._inputs.scanner.source(written, is_workdir=is_workdir, ssh_key=ssh_key, destination=destination)
         if path.is_dir() and (name, is_workdir) not in self._done:
             self._done.add((name, is_workdir))
@@ -158,12 +168,15 @@ class Chooser(Scanner):
         if request.state == "terminated" or (key := repr((request.workdir, request.file_mounts))) in self._done:
             return
         self._done.add(key)
-        file_content(self, request, None)
+        # All is checked before any of it is chosen, since the caller may go on after an error.
+        for written in _local_sources(request):
+            self._choice.name_of(self._path(written))
         if request.file_mounts and (found := credential_files(self._inputs, request)):
             raise NotUploadedError(
                 f'"file_mounts" names the credential file {os.path.relpath(found[0])}, and none goes to a server',
                 "Pass its content under `secrets`, and have `setup` write the file.",
             )
+        file_content(self, request, None)
 
     def take(self, requests: Sequence[object]) -> None:
         """The files that the requests of any kind name."""

@@ -44,7 +44,9 @@ def follow(project: RemoteProject, run_id: str, *, is_own: bool, shown: Callable
             tell(f"\nDetached. The run goes on: see {way_back} and `skyplan runs stop {run_id}`.")
         raise typer.Exit(1) from None
     except SkyplanError as error:
-        raise SkyplanError(error.message, f"{error.hint} A run goes on by itself, and {way_back} shows it.") from None
+        if is_own:
+            raise SkyplanError(error.message, f"{error.hint} The run goes on, and {way_back} shows it.") from None
+        raise
 
 
 def _confirmed(project: RemoteProject, plan: PlanInfo) -> PlanInfo:
