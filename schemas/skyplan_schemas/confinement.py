@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from .buckets import bucket_uses, logs_bucket
+from .buckets import Bucket, bucket_uses, logs_bucket
 from .caller import Caller
 from .errors import SkyplanError
 from .request import ClusterRequest
@@ -51,7 +51,7 @@ def _in_config(config: dict[str, Any]) -> Iterator[Overreach]:
 
 
 def _in_buckets(request: ClusterRequest, caller: Caller) -> Iterator[Overreach]:
-    buckets = {}
+    buckets: dict[tuple[str, str], Bucket] = {}
     # A bucket that is written wrongly has an error of its own.
     with suppress(SkyplanError):
         buckets |= {("file_mounts", use.path): use.bucket for use in bucket_uses(request)}

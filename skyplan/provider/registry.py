@@ -70,7 +70,7 @@ class Providers:
         self._workspace = workspace = caller.workspace
         self._allowed = _allowed_in(workspace, entries) if workspace else {}
         self._entries = {**entries, **self._allowed}
-        self._folder = self.caller.home if workspace else folder
+        self._folder = folder
         self._made: dict[str, Provider[Any]] = {}
         self._traits: dict[str, Traits] = {}
         self._mutex = threading.Lock()
@@ -112,7 +112,9 @@ class Providers:
     def _context(self, name: str, entry: ProviderEntry) -> Context:
         workspace = self._workspace
         caller = workspace.local_login if workspace and entry.type == "local" else self.caller
-        return Context(name, self._folder, entry.identity_file, entry.proxy_jump, caller, workspace is not None)
+        # A path in the workspace's settings must not start among the uploaded files.
+        folder = caller.home if workspace else self._folder
+        return Context(name, folder, entry.identity_file, entry.proxy_jump, caller, workspace is not None)
 
     def _unmet(self, name: str, before: Mapping[str, Any], request: ClusterRequest, nodes: Sequence[Node]) -> list[str]:
         config: ProviderConfig = self[name].config

@@ -23,6 +23,7 @@ _FOR_EVERY_PROGRAM = {
     "TERM": "xterm-256color",
 }
 _WITHOUT_MEMORY_LIMIT = ("sh", "-c", 'ulimit -S -d "$(ulimit -H -d)" && exec "$@"', "sh")
+_ENDPOINTS = ("_ENDPOINT_URL", "_ENDPOINT_URL_S3")
 _PROVIDER_FILES = ("identity_file", "ssh_config", "kubeconfig", "credentials_file")
 
 
@@ -49,7 +50,7 @@ def _credentials(task: Task, name: str) -> Caller:
     # Vendors' tools keep tokens under these, which belong with the credentials and not in the lasting folder.
     inherited = {variable: value for variable, value in os.environ.items() if not variable.startswith("XDG_")}
     environ = {**inherited, **task.variables, "HOME": str(home), "SKYPLAN_SSH_KEY": str(key)}
-    urls = [value for variable, value in task.variables.items() if "_ENDPOINT_URL" in variable]
+    urls = [value for variable, value in task.variables.items() if variable.endswith(_ENDPOINTS)]
     urls += [str(settings.get("endpoint_url") or "") for settings in task.settings.providers.values()]
     return Caller(name, home, environ, endpoints=frozenset(url.rstrip("/") for url in urls))
 
@@ -87,7 +88,7 @@ def enter(task: Task, host: Host) -> tuple[Caller, Path]:
         from .wall import raise_wall
 
         # Terminals are for sessions on nodes.
-        own = [task.folder, task.scratch, "/dev/pts"]
+        own = [task.folder, task.scratch, Path("/dev/pts")]
         raise_wall(own=own, hidden=wall.hidden, readable=[*wall.readable, *_provider_files(task)])
     root = unpacked(host, task.folder / "projects" / task.project, source.bundle if source else None).resolve()
     workspace = Workspace(

@@ -146,6 +146,7 @@ _CHECKED_FILES: dict[str, Callable[[str], bool]] = {
     ".kube/*": _kubeconfig,
     ".config/gcloud/*.json": _google,
 }
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, configparser.Error, yaml.YAMLError)
 _PLAIN_FILES = """
     .ssh/id_* .ssh/known_hosts .oci/*.pem .nebius/credentials.json .config/doctl/config.yaml .config/cudo/cudo.yml
     .config/vastai/vast_api_key .fluidstack/api_key .hyperbolic/api_key .ibm/credentials.yaml .lambda_cloud/lambda_keys
@@ -159,7 +160,7 @@ def _holds_only_keys(path: str, text: str) -> bool:
         if fnmatchcase(path, pattern):
             try:
                 return check(text)
-            except (ValueError, LookupError, TypeError, AttributeError, configparser.Error, yaml.YAMLError):
+            except _MALFORMED:
                 return False
     return any(fnmatchcase(path, pattern) for pattern in _PLAIN_FILES.split())
 

@@ -4,8 +4,10 @@ import socket
 from base64 import b64decode
 from pathlib import Path
 
+import httpx
 import pytest
 
+from skyplan_schemas.uploads import STATE_VERSION_HEADER
 from tests.support.cloud import MACHINE
 from tests.support.confinement import on_one_line, plan_of, store, upload_with_links
 from tests.support.server import TeamServer
@@ -49,7 +51,7 @@ def refusal(client, source, **arguments):
     return on_one_line(said.err)
 
 
-def test_a_spec_reads_none_of_the_servers_files_or_variables(server, tmp_path):
+def check_that_a_spec_reads_none_of_the_servers_files_or_variables(server, tmp_path):
     ada, secret = server.client("ada", "user", "ml"), tmp_path / "outside/secret.yaml"
     secret.parent.mkdir()
     secret.write_text(f"{CANARY}: {CANARY}\n")
@@ -107,7 +109,7 @@ def test_a_spec_reads_none_of_the_servers_files_or_variables(server, tmp_path):
     assert "AWS_SECRET_ACCESS_KEY" in said, said
 
 
-def test_a_spec_names_no_provider_address_program_or_identity(server, cloud, listener, tmp_path):
+def check_that_a_spec_names_no_provider_address_program_or_identity(server, cloud, listener, tmp_path):
     ada, url, ran = server.client("ada", "user", "ml"), f"http://{listener}", tmp_path / "ran"
     providers = {
         "aws": {"endpoint_url": url, "role_arn": "arn:aws:iam::1:role/admin", "profile": "admin"},
@@ -158,7 +160,7 @@ def test_a_spec_names_no_provider_address_program_or_identity(server, cloud, lis
     assert 'the context "prod" is not one that the workspace gives' in refusal(bob, bob.upload(elsewhere))
 
 
-def test_the_workspaces_policy_and_providers_hold_for_every_plan(server, cloud):
+def check_that_the_workspaces_policy_and_providers_hold_for_every_plan(server, cloud):
     ada = server.client("ada", "user", "ml")
 
     def set_policy(aws=server.aws, **policy):
@@ -201,6 +203,13 @@ def test_the_workspaces_policy_and_providers_hold_for_every_plan(server, cloud):
     assert ada.follow(ada.submit("p", "destroy"))[0]["exit_code"] == 0
 
 
+def test_each_way_out_is_refused(server, cloud, listener, tmp_path):
+    """The steps share one server, since starting one costs more than any of them."""
+    check_that_a_spec_names_no_provider_address_program_or_identity(server, cloud, listener, tmp_path)
+    check_that_a_spec_reads_none_of_the_servers_files_or_variables(server, tmp_path)
+    check_that_the_workspaces_policy_and_providers_hold_for_every_plan(server, cloud)
+
+
 def test_the_workspaces_credentials_reach_clouds_pools_and_buckets(on_aws, moto_server, sshd, ssh_key):
     aws = moto_server.on_loopback(sshd, 1) | {"endpoint_url": moto_server.url, "regions": ["us-east-1"]}
     pool = sshd.pool(1, identity_file=".ssh/id_pool")
@@ -217,8 +226,8 @@ def test_the_workspaces_credentials_reach_clouds_pools_and_buckets(on_aws, moto_
     moto_server.before.append(admit_key)
     body = {"secrets": ["HF_TOKEN"], "run": 'echo "$HF_TOKEN has ${#HF_TOKEN} ${AWS_ACCESS_KEY_ID:-and no key}"'}
     spec = project(**body, ssh={"user": sshd.user})
-    spec["clusters"]["host"] = {"resources": {"infra": "pool"}, **body}
-    _, said = ada.apply(spec)
+    spec["clusters"]["host"] = {"resources": {"infra": "pool"}, "workdir": "placeholder", **body}
+    _, said = ada.apply(spec, {"placeholder/file": "x"})
     for name in spec["clusters"]:
         said += (log := ada.call("p", "logs", words=[name], following=True).out)
         assert "has 24 and no key" in log
@@ -226,6 +235,12 @@ def test_the_workspaces_credentials_reach_clouds_pools_and_buckets(on_aws, moto_
 
     with_bucket = project(file_mounts={"~/data": {"name": "fresh", "mode": "COPY"}})
     assert ("bucket", "create") in [(each["kind"], each["action"]) for each in plan_of(ada, with_bucket)["changes"]]
+
+    root, url = on_aws.client("root", "admin", "ml"), f"{ada.base}/projects/p/state"
+    state = httpx.get(url, headers=root.headers)
+    moved_in = state.content.replace(b'"placeholder"', b'"../../../.."')
+    root.request("PUT", "projects/p/state", content=moved_in, params={"over": state.headers[STATE_VERSION_HEADER]})
+    assert OUTSIDE in on_one_line(ada.call("p", "sync", status=1, name="host").err)
 
     # A node's record has its host's address, which counts only while the workspace lists that host.
     on_aws.set_workspace("ml", providers={"aws": aws, "pool": pool | {"hosts": [sshd.add().address]}})

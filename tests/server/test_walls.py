@@ -34,19 +34,16 @@ def pid_of(server):
 
 
 def private_files(server):
-    (other := server.data / "workspaces/other/note").parent.mkdir(parents=True)
+    (other := server.data / "workspaces/other/note").parent.mkdir(parents=True, exist_ok=True)
     other.write_text("another workspace's")
     own = [path for path in server.data.iterdir() if path.is_file()]
     assert len(own) >= 3
     return [*own, other, f"/proc/{pid_of(server)}/environ"]
 
 
-@needs_landlock
-def test_a_program_that_a_runner_starts_reads_only_the_system_and_its_workspace(start, tmp_path, isolated):
-    (shared := tmp_path / "for-runners").write_text("x")
-    (personal := isolated / "personal").write_text("x")
-    # The data folder is hidden even inside what is readable.
-    server = start("--readable", shared, "--readable", tmp_path / "server")
+def check_that_a_runners_program_reads_only_the_system_and_its_workspace(server, tmp_path, home):
+    (shared := tmp_path / "server/for-runners").write_text("x")
+    (personal := home / "personal").write_text("x")
     server.set_workspace("ml", providers={"aws": {"endpoint_url": "http://127.0.0.1:9"}})
     readable = [shared, "/etc/passwd"]
     files = [*readable, personal, f"/proc/{pid_of(server)}/cmdline", *private_files(server)]
@@ -61,10 +58,16 @@ def test_a_program_that_a_runner_starts_reads_only_the_system_and_its_workspace(
 
 
 @needs_landlock
-def test_local_nodes_are_walled_in_and_later_runners_end_them(start, tmp_path, monkeypatch):
+def test_runners_and_local_nodes_are_walled_in(start, tmp_path, isolated, monkeypatch):
     use_caddy(monkeypatch)
     monkeypatch.setenv("OF_THE_SERVER", "canary")
-    server = start()
+    # The data folder is hidden even inside what is readable.
+    server = start("--readable", tmp_path / "server")
+    check_that_a_runners_program_reads_only_the_system_and_its_workspace(server, tmp_path, isolated)
+    check_that_local_nodes_read_no_secret_and_later_runners_end_them(server)
+
+
+def check_that_local_nodes_read_no_secret_and_later_runners_end_them(server):
     server.set_workspace("lab", providers={"local": {}})
     server.set_variables("lab", {"AWS_SECRET_ACCESS_KEY": "canary", "PIP_INDEX_URL": "canary"})
     ada, data = server.client("ada", "user", "lab"), server.data
@@ -104,7 +107,7 @@ def test_local_nodes_are_walled_in_and_later_runners_end_them(start, tmp_path, m
 
 
 def test_a_spec_that_takes_too_much_is_stopped_and_the_server_goes_on(start):
-    server = start("--demo", "--limit", "runner_cpu_seconds=1", "--limit", f"runner_memory_bytes={200 * 2**20}")
+    server = start("--demo", "--limit", "runner_cpu_seconds=2", "--limit", f"runner_memory_bytes={200 * 2**20}")
     ada = server.client("ada", "user")
 
     def refusal(spec):
@@ -112,7 +115,7 @@ def test_a_spec_that_takes_too_much_is_stopped_and_the_server_goes_on(start):
 
     stages = [{"name": f"s{number}", "run": "echo ${{ matrix.a }}"} for number in range(300)]
     slow = {"clusters": {"box": {**LOCAL, "matrix": {"a": [*range(900)]}, "setup": stages}}}
-    assert "took more than 1 s of the server's processor" in refusal(slow)
+    assert "took more than 2 s of the server's processor" in refusal(slow)
     outputs = {f"o{number}": "${{ vars.a }}${{ vars.a }}" for number in range(2000)}
     assert "needs more than 200 MB" in refusal({"variables": {"a": "x " * 200_000}, "outputs": outputs})
     ada.call("p", "state list")

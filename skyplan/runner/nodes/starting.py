@@ -40,7 +40,7 @@ def _start(task: Task, wall: Wall, nodes: Path) -> socket.socket:
     paths = {"own": own, "hidden": wall.hidden, "readable": [*_READABLE, *wall.readable], "shared": shared}
     Path(relay.KEY).write_text(secrets.token_hex(32))
     Path(relay.SOCKET).unlink(missing_ok=True)
-    with socket.create_server(relay.SOCKET, family=socket.AF_UNIX) as listening:  # type: ignore[arg-type]
+    with socket.create_server(relay.SOCKET, family=socket.AF_UNIX) as listening:
         # First, since a keeper with nobody waiting ends at once.
         connection = relay.call({})
         subprocess.Popen(
