@@ -67,7 +67,7 @@ def _holder_of(session: Session, token: Token) -> Principal:
     if token.kind in (TokenKind.SESSION, TokenKind.LOGIN):
         return user
     roles = {}
-    if token.role and token.workspace in user.roles:
+    if token.role and token.workspace and token.workspace in user.roles:
         roles[token.workspace] = token.role if user.may(token.workspace, token.role) else user.roles[token.workspace]
     return replace(user, is_admin=False, roles=roles)
 

@@ -57,7 +57,7 @@ def serve(
     warnings.filterwarnings("ignore", "The 'alias' attribute")
     front = front or Front()
     settings = uvicorn.Config(
-        make_app(server),
+        app := make_app(server),
         log_level="warning",
         # One-time links are in URLs.
         access_log=False,
@@ -69,7 +69,8 @@ def serve(
         proxy_headers=bool(front.proxies),
         forwarded_allow_ips=list(front.proxies),
     )
-    web = uvicorn.Server(settings)
+    # Live logs end when it is about to stop.
+    web = app.state.web = uvicorn.Server(settings)
     lines: list[str] = []
     # uvicorn raises the signal again once it has stopped, which must not end the process before the runs are stopped.
     for number in (signal.SIGINT, signal.SIGTERM):

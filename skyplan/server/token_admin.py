@@ -28,7 +28,7 @@ def _describe(token: Token) -> TokenInfo:
     )
 
 
-def _in_reach_of(who: Principal) -> Select[tuple[Token]]:
+def _in_reach_of(who: Principal) -> Select[Token]:
     """The valid tokens that they may see and revoke."""
     assert who.token
     valid = select(Token).where(Token.revoked_at.is_(None), Token.expires_at > time.time())
