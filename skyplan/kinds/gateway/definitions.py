@@ -1,6 +1,5 @@
 """Turns the records of the gateway and of a service into what the gateway's node is told."""
 
-import ipaddress
 import re
 import ssl
 from pathlib import Path
@@ -9,6 +8,7 @@ from string import Template
 from skyplan.setup.local_inputs import LocalInputs
 from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.gateway import GatewayKeys
+from skyplan_schemas.server_urls import is_loopback
 from skyplan_schemas.service import Affinity, SecretAuth, Tls
 from skyplan_schemas.service_records import ServiceRecord
 
@@ -51,16 +51,9 @@ def _certificate(inputs: LocalInputs, files: Tls) -> Certificate:
     return certificate
 
 
-def _is_loopback(address: str) -> bool:
-    try:
-        return ipaddress.ip_address(address).is_loopback
-    except ValueError:
-        return address == "localhost"
-
-
 def node_settings(keys: GatewayKeys, inputs: LocalInputs, address: str, caddy: str, *, opens_ports: bool) -> Settings:
     """`opens_ports` is whether the provider has opened the range for this node, which then has it to itself."""
-    loopback = _is_loopback(address)
+    loopback = is_loopback(address)
     usual = "none" if loopback and not keys.acme else "acme" if keys.domain else "internal"
     any_port = not (keys.ports or opens_ports) and (loopback or not keys.domain)
     acme = keys.acme
