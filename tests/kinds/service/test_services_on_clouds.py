@@ -152,3 +152,5 @@ def test_replicas_on_two_providers_share_requests_by_their_gpus_and_get_a_lost_g
     client = Client(project, "web")
     eventually(lambda: len(served(20)) == 2)
     assert project.actions() == {}
+    project.run("destroy", "-y")
+    assert sshd.files() == []
