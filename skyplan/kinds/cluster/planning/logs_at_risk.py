@@ -12,7 +12,9 @@ from skyplan_schemas.states import Power, Unsaved
 
 def waits_for_copy(record: ClusterRecord) -> bool:
     """Its head stopped it instead of terminating it, for no other reason than that no controller had come."""
-    return not record.parent and record.unsaved == [Unsaved.COPY] and record.node(0) is not None
+    if record.parent or record.protected:
+        return False
+    return record.unsaved == [Unsaved.COPY] and record.node(0) is not None
 
 
 def logs_are_at_risk(record: ClusterRecord) -> bool:
