@@ -8,8 +8,9 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from functools import partial
 from http import HTTPStatus
+from io import BufferedRandom
 from itertools import islice
-from typing import IO
+from typing import IO, cast
 
 from fastapi import APIRouter, Request
 from sqlalchemy import update
@@ -67,7 +68,8 @@ def store(blobs: Blobs, key: str, file: IO[bytes]) -> None:
 
 def _stored_sizes(blobs: Blobs, digests: Collection[str]) -> dict[str, int]:
     """Each counts as just used, so that it is not cleared away before the command that needs it comes."""
-    sizes, keys = {}, (UPLOADS + digest for digest in digests)
+    sizes: dict[str, int] = {}
+    keys = (UPLOADS + digest for digest in digests)
     with blobs.database.write() as session:
         while some := list(islice(keys, _KEYS_AT_ONCE)):
             change = update(Blob).where(Blob.project_id == blobs.project_id, Blob.key.in_(some))
@@ -106,7 +108,7 @@ async def put_bundle(
     limit = server.config.limits.bundle_bytes
 
     def check_and_store(file: IO[bytes]) -> None:
-        if hashlib.file_digest(file, "sha256").hexdigest() != digest:  # type: ignore[arg-type]
+        if hashlib.file_digest(cast(BufferedRandom, file), "sha256").hexdigest() != digest:
             hint = "A file may have changed while it was sent. Run the command again."
             raise RefusedError(HTTPStatus.BAD_REQUEST, "the upload does not have the digest that it was given", hint)
         blobs, size = blobs_of(server, workspace, project), file.tell()
