@@ -1,5 +1,6 @@
 """What the dashboard asks for while a page is open: logs, artifacts and offers."""
 
+import signal
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +14,7 @@ from skyplan.operations.project import Project
 from skyplan.render.prices import shortlist
 from skyplan.results.artifacts import artifacts_of
 from skyplan.results.library import LOG
-from skyplan.server.dashboard.snapshots import Artifacts, LogStart, Offers
+from skyplan.server.dashboard.snapshots import STREAM_SECONDS, Artifacts, LogStart, Offers
 from skyplan_schemas.addresses import Address, KindName
 from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.jobs import ManagedJob, Phase
@@ -48,6 +49,8 @@ def _follow_on_head(jobs: ClusterJobs, number: int, source: str, seen: LogStart,
     which: dict[str, Any] = {"number": number, "rank": None}
     size = jobs.head.peek("log", **which, offset=None, tail=0, follow=False)["offset"]
     offset = _resume(seen, source, size, is_last=is_last)
+    # The server ends this runner in time, unless it is held up by a browser that has stopped reading.
+    signal.alarm(STREAM_SECONDS + 4)
     jobs.head.stream("log", which | {"offset": offset, "tail": None, "follow": True}, write, {})
 
 

@@ -30,7 +30,6 @@ def _prepare(server: Server, user_name: str, project: str, source: Source) -> li
 def serve_own(user_name: str, project: str, source: Source, port: int) -> None:
     """Its folder goes when it ends. The key is only in memory, so a folder that a kill leaves gives no secret away."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    signal.signal(signal.SIGINT, lambda *_: sys.exit(0))
     signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
     with listen("127.0.0.1", port) as listening, tempfile.TemporaryDirectory(prefix="skyplan-dashboard-") as folder:
         url = f"http://127.0.0.1:{listening.getsockname()[1]}"

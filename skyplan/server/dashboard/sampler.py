@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 _PATIENCE_SECONDS = 120
 _MOST_BYTES = 64 * 2**20
-_OWN_STATE_SECONDS = 2
+_PASS_SECONDS = 1.5
+_UNWATCHED_REST_SECONDS = 6
 
 
 class Attention(IntEnum):
@@ -69,6 +70,7 @@ class Sampler:
         self._is_stopping = False
         self._process: Process | None = None
         self._started_at = time.time()
+        self._resting_until = dict.fromkeys(Attention, 0.0)
 
     def start(self) -> None:
         self._thread.start()
@@ -95,7 +97,7 @@ class Sampler:
             self._woken.wait(rest)
 
     def _pass(self) -> float:
-        """Returns for how long to rest."""
+        """Returns for how long to sleep."""
         now = time.time()
         with self._server.database.read() as session:
             pairs = session.execute(select(Project, Snapshot).outerjoin(Snapshot)).all()
@@ -110,18 +112,22 @@ class Sampler:
             self._read_own_version(pairs[0][0])
         project, row = max(pairs, key=lambda pair: self._urgency(*pair, now), default=(None, None))
         if project is None or row is None or self._urgency(project, row, now) < 1:
-            return _OWN_STATE_SECONDS if self._server.config.own_root else 1 if is_watched else 5
+            return _PASS_SECONDS if is_watched else _UNWATCHED_REST_SECONDS
         if not self._claim(row):
             return 0
         attention = attention_of(row, now)
-        # Work that nobody is waiting for takes at most a third of the time.
-        return min(self._look(project, attention) * attention, 10)
+        took = self._look(project, attention)
+        # However many projects are due, those whose own pages nobody has open leave the server time for other work.
+        rests = {Attention.LISTED: took, Attention.NONE: max(took, _UNWATCHED_REST_SECONDS)}
+        self._resting_until[attention] = time.monotonic() + rests.get(attention, 0)
+        return 0
 
     def _urgency(self, project: Project, row: Snapshot, now: float) -> float:
         """From 1 it is due. It grows fastest for what is watched, and in the end for every project."""
         attention = attention_of(row, now)
         pause = pause_for(row, project.state_version, attention)
-        if pause is None or now < row.claimed_until < now + 2 * _PATIENCE_SECONDS:
+        is_claimed = now < row.claimed_until < now + 2 * _PATIENCE_SECONDS
+        if pause is None or is_claimed or time.monotonic() < self._resting_until[attention]:
             return 0
         # A server that has just started has more pressing work than what nobody looks at.
         since = max(row.tried_at, self._started_at) if attention == Attention.NONE else row.tried_at

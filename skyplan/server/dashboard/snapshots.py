@@ -13,6 +13,9 @@ from skyplan_schemas.use import ClusterUse
 HOUR, DAY = 3600, 86400
 # How many hours and days of spending are kept, by their length in seconds.
 KEPT_PERIODS = {HOUR: 24, DAY: 90}
+# Autostop takes a connection of 30 seconds for somebody at work. So a live log ends before that, and the browser asks
+# again from where it was. That also checks its login again.
+STREAM_SECONDS = 20
 # For each measure, such as `gpu`, its values at times in seconds since 1970, oldest first.
 Readings = dict[str, list[tuple[int, float]]]
 

@@ -75,6 +75,10 @@ def groups_of(projects: Sequence[Seen], by: str, within: Range, now: float) -> l
     return ordered
 
 
+def _dollars(amount: float) -> str:
+    return dollars(amount, whole=amount == int(amount))
+
+
 def _label(number: int, length: int) -> str:
     start = datetime.fromtimestamp(number * length, UTC)
     return f"{start:%H:%M}" if length == HOUR else f"{start:%b} {start.day}"
@@ -90,7 +94,7 @@ def chart_of(groups: Sequence[Group], within: Range, budget: float | None, now: 
     allowed = (budget or 0) * length / HOUR
     # A budget far above the spending would flatten the bars.
     has_limit = 0 < allowed <= 4 * most
-    top, up = scale(max(most, allowed if has_limit else 0), lambda at: dollars(at, whole=at == int(at)), 0.1)
+    top, up = scale(max(most, allowed if has_limit else 0), _dollars, 0.1)
     slot, bars = 100 / len(periods), []
     for place, (number, stack) in enumerate(stacks.items()):
         parts, reached = [], 0.0
@@ -104,7 +108,8 @@ def chart_of(groups: Sequence[Group], within: Range, budget: float | None, now: 
     across = [
         Tick(round(slot * (at + 0.5), 2), _label(periods[at], length)) for at in range(1, len(periods) - 1, every)
     ]
-    chart = Chart(f"Spend for each {'hour' if length == HOUR else 'day'}", across, up, bars=bars)
+    period = "hour" if length == HOUR else "day"
+    chart = Chart(f"Spend for each {period}", across, up, bars=bars)
     if has_limit:
-        chart.limit = Tick(round(100 - 100 * allowed / top, 2), f"Budget {dollars(allowed)}")
+        chart.limit = Tick(round(100 - 100 * allowed / top, 2), f"Budget: {_dollars(allowed)}/{period}")
     return chart

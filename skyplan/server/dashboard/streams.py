@@ -4,7 +4,7 @@ import asyncio
 import codecs
 import json
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from urllib.parse import quote
 
 from fastapi.responses import StreamingResponse
@@ -14,12 +14,9 @@ from skyplan_schemas.errors import SkyplanError
 
 from .asking import first_line
 from .rendering import HEADERS
-from .snapshots import LogStart
+from .snapshots import STREAM_SECONDS, LogStart
 from .wording import sentence
 
-# Autostop takes a connection of 30 seconds for somebody at work. So a stream ends before that, and the browser asks
-# again from where it was. That also checks its login again.
-STREAM_SECONDS = 20
 _RETRY_MILLISECONDS = {"soon": 200, "later": 3000, "after an error": 10_000}
 
 
@@ -33,7 +30,9 @@ class Stream(StreamingResponse):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with aclosing(self._parts):
-            await super().__call__(scope, receive, send)
+            # A download that fails half-way is left unfinished, which is how a browser learns of it.
+            with suppress(SkyplanError):
+                await super().__call__(scope, receive, send)
 
 
 def event(kind: str, text: str = "", position: str | None = None) -> bytes:

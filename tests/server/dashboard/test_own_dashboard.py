@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from skyplan.agent.idleness import _LASTING_SECONDS
-from skyplan.server.dashboard.streams import STREAM_SECONDS
+from skyplan.server.dashboard.snapshots import STREAM_SECONDS
 from tests.catalog.test_where_the_money_goes import pass_hours
 from tests.support.jobs import local
 from tests.support.nvidia import Gpus
@@ -74,7 +74,7 @@ def test_an_idle_gpu_comes_first_and_can_be_stopped_and_started(workspace, dashb
         assert workspace.status("lazy")["status"] == "running"
 
 
-def test_a_log_is_left_before_autostop_would_take_it_for_a_session():
+def test_a_live_log_ends_before_autostop_would_take_it_for_a_session():
     assert STREAM_SECONDS + 5 <= _LASTING_SECONDS
 
 
@@ -101,7 +101,9 @@ def test_jobs_are_planned_applied_cancelled_and_retried_with_the_commands_variab
         browser.sees(page, "slow cancelled")
         browser.press(f"{PROJECT}/jobs", "Retry slow")
         browser.sees(page, "slow running")
-        _, _, position = eventually(first_text)
+        eventually(first_text)
+        # The server leaves the node while the job still runs, and the browser asks again.
+        *_, (_, _, position) = browser.events(f"{page}/events")
         (tmp_path / "go").touch()
         browser.sees(page, "slow succeeded")
         rest = [event[:2] for event in browser.events(f"{page}/events", position) if event[0] != "note"]

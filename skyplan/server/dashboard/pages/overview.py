@@ -63,10 +63,11 @@ def overview(request: Request, server: ThisServer, who: Viewer, workspace: Name,
 
     query = select(Plan).join(Project).where(Project.workspace == workspace, Plan.status == PlanStatus.WAITING)
     with server.database.read() as session:
+        settings = session.get_one(Workspace, workspace).settings
         waiting = session.scalars(query.order_by(Plan.created_at).limit(_MOST_WAITING)).all()
     listed = page_of(sorted(projects, key=dearest_first), page)
     values = {"idle": idle, "waiting": waiting, "page": listed, "by_name": groups, "server_url": server.config.url}
-    return render(request, "overview.html", who, is_demo=server.config.is_demo, **money, **values)
+    return render(request, "overview.html", who, allows_local=settings.allows_local, **money, **values)
 
 
 @router.get("/w/{workspace}/spend")

@@ -20,6 +20,7 @@ from .. import streams
 from ..looking import look_at_project
 from ..paging import PageNumber, page_from
 from ..rendering import render
+from ..snapshots import STREAM_SECONDS
 from .jobs import Position
 
 router = APIRouter(prefix="/w/{workspace}/runs")
@@ -71,7 +72,7 @@ async def run_events(server: ThisServer, who: Viewer, workspace: Name, run: Name
             return runs.read_log(session, runs.get_run(session, workspace, run), after)
 
     async def parts(log: Log) -> AsyncGenerator[bytes]:
-        deadline = time.monotonic() + streams.STREAM_SECONDS
+        deadline = time.monotonic() + STREAM_SECONDS
         yield streams.ask_again("soon") + streams.event("note")
         while time.monotonic() < deadline:
             if log.chunks:

@@ -136,16 +136,18 @@ function update(old, fresh) {
   left.forEach((node) => node.remove());
 }
 
-let isRefreshing = false;
+let notBefore = 0;
 
 async function refresh() {
-  if (!document.hidden && !isRefreshing) {
-    isRefreshing = true;
-    const fresh = await load(location.href, { "Skyplan-Refresh": "1" }).catch(() => null);
-    isRefreshing = false;
-    document.getElementById("offline").hidden = fresh !== null;
-    for (const part of fresh ? ["main", ".side nav"] : []) update(document.querySelector(part), fresh.querySelector(part));
-  }
+  if (document.hidden) return startParts();
+  if (performance.now() < notBefore) return;
+  notBefore = Infinity;
+  const fresh = await load(location.href, { "Skyplan-Refresh": "1" }).catch(() => null);
+  // A page whose login has ended must not use up what the server allows a stranger.
+  notBefore = fresh ? 0 : performance.now() + 5 * REFRESH_MILLISECONDS;
+  document.getElementById("offline").hidden = fresh !== null;
+  if (!fresh) return;
+  for (const part of ["main", ".side nav"]) update(document.querySelector(part), fresh.querySelector(part));
   startParts();
 }
 
