@@ -38,7 +38,7 @@ def page_of(rows: Sequence[T], number: int) -> Page[T]:
     return Page(rows[start : start + _SIZE], start, len(rows))
 
 
-def page_from(session: Session, query: Select[tuple[T]], number: int) -> Page[T]:
+def page_from(session: Session, query: "Select[T]", number: int) -> Page[T]:
     total = session.scalars(select(func.count()).select_from(query.order_by(None).subquery())).one()
     start = _start(number, total)
     return Page(session.scalars(query.offset(start).limit(_SIZE)).all(), start, total)

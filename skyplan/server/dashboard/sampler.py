@@ -110,7 +110,7 @@ class Sampler:
             if not is_watched:
                 return store.ATTENTION_SECONDS
             self._read_own_version(pairs[0][0])
-        project, row = max(pairs, key=lambda pair: self._urgency(*pair, now), default=(None, None))
+        project, row = max(pairs, key=lambda pair: self._urgency(pair[0], pair[1], now), default=(None, None))
         if project is None or row is None or self._urgency(project, row, now) < 1:
             return _PASS_SECONDS if is_watched else _UNWATCHED_REST_SECONDS
         if not self._claim(row):

@@ -45,8 +45,21 @@ def ask_again(when: str) -> bytes:
     return f"retry: {_RETRY_MILLISECONDS[when]}\n\n".encode()
 
 
-def events(parts: AsyncGenerator[bytes]) -> Stream:
-    return Stream(parts, "text/event-stream")
+class Events(Stream):
+    """It ends when the server is about to stop, which would otherwise wait for it and then log an error."""
+
+    def __init__(self, parts: AsyncGenerator[bytes]) -> None:
+        super().__init__(parts, "text/event-stream")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        sending = asyncio.create_task(super().__call__(scope, receive, send))
+        while not (sending.done() or scope["app"].state.web.should_exit):
+            await asyncio.wait([sending], timeout=0.3)
+        sending.cancel()
+        try:
+            await sending
+        except asyncio.CancelledError:
+            await send({"type": "http.response.body"})
 
 
 def offset_in(position: str) -> int:

@@ -44,7 +44,7 @@ def test_an_idle_gpu_comes_first_and_can_be_stopped_and_started(workspace, dashb
     gpus = Gpus(tmp_path, monkeypatch)
     autostop = {"idle_minutes": "1h"}
     workspace.spec(
-        busy=local("echo at work", {"accelerators": "L4:1"}),
+        busy=local("echo at work; sleep 600", {"accelerators": "L4:1"}),
         lazy=local(None, {"accelerators": "L4:1", "autostop": autostop}),
     )
     for index in range(5):
@@ -62,8 +62,7 @@ def test_an_idle_gpu_comes_first_and_can_be_stopped_and_started(workspace, dashb
         clusters = browser.text(PROJECT)
         assert clusters.index("lazy") < clusters.index("busy") and "80% GPU" in clusters
         assert "Use 80%" in browser.text(f"{PROJECT}/clusters/busy")
-        assert "succeeded" in browser.text(f"{PROJECT}/clusters/busy/jobs")
-        assert ("text", "at work\n") in [event[:2] for event in browser.events(f"{PROJECT}/clusters/busy/events")]
+        assert "1 · run running" in browser.text(f"{PROJECT}/clusters/busy/jobs")
         eventually(lambda: browser.http.get(f"{PROJECT}/clusters/nothing").status_code == 404)
 
         browser.sees(browser.press(HOME, "Stop lazy"), "succeeded")
@@ -72,6 +71,10 @@ def test_an_idle_gpu_comes_first_and_can_be_stopped_and_started(workspace, dashb
         assert "These bill" not in browser.text(HOME)
         browser.sees(browser.press(PROJECT, "Start lazy"), "succeeded")
         assert workspace.status("lazy")["status"] == "running"
+
+        # It is still open when the dashboard ends.
+        log = browser.events(f"{PROJECT}/clusters/busy/events")
+        assert ("text", "at work\n") in (event[:2] for event in log)
 
 
 def test_a_live_log_ends_before_autostop_would_take_it_for_a_session():

@@ -90,7 +90,7 @@ async def job_events(server: ThisServer, who: Viewer, project: ThisProject, name
     def open_log(source: str, offset: int) -> AsyncGenerator[bytes]:
         return output_of(server, who, project, "job log", name=name, source=source, offset=offset)
 
-    return streams.events(streams.log_events(open_log, position))
+    return streams.Events(streams.log_events(open_log, position))
 
 
 @router.get("/clusters/{name}/events")
@@ -101,7 +101,7 @@ async def cluster_events(
         number = str(job) if job else None
         return output_of(server, who, project, "cluster log", name=name, number=number, source=source, offset=offset)
 
-    return streams.events(streams.log_events(open_log, position))
+    return streams.Events(streams.log_events(open_log, position))
 
 
 @router.get("/clusters/{name}/jobs")

@@ -66,7 +66,13 @@ def overview(request: Request, server: ThisServer, who: Viewer, workspace: Name,
         settings = session.get_one(Workspace, workspace).settings
         waiting = session.scalars(query.order_by(Plan.created_at).limit(_MOST_WAITING)).all()
     listed = page_of(sorted(projects, key=dearest_first), page)
-    values = {"idle": idle, "waiting": waiting, "page": listed, "by_name": groups, "server_url": server.config.url}
+    values: dict[str, Any] = {
+        "idle": idle,
+        "waiting": waiting,
+        "page": listed,
+        "by_name": groups,
+        "server_url": server.config.url,
+    }
     return render(request, "overview.html", who, allows_local=settings.allows_local, **money, **values)
 
 
@@ -84,5 +90,5 @@ def spend(
     seen = look_at_project(request, workspace, project) if project else None
     projects = [seen] if seen else look_at_workspace(request, workspace)
     money = _money(server, workspace, projects, by, within)
-    choices = {"by": by, "within": within, "ranges": list(Range), "keys": spending.label_keys(projects)}
-    return render(request, "spend.html", who, seen=seen, page=page_of(money["groups"], page), **money, **choices)
+    money |= {"by": by, "within": within, "ranges": list(Range), "keys": spending.label_keys(projects)}
+    return render(request, "spend.html", who, seen=seen, page=page_of(money["groups"], page), **money)

@@ -52,7 +52,7 @@ def runs_page(
     with server.database.read() as session:
         listed = page_from(session, query.order_by(Run.created_at.desc()), page)
         made = select(Plan.id, Plan.run_id).where(Plan.id.in_([run.plan_id for run in listed.rows]))
-        appliers = dict(session.execute(made).tuples().all())
+        appliers = {row.id: row.run_id for row in session.execute(made)}
     return render(request, "runs.html", who, seen=seen, page=listed, appliers=appliers, standing_of=_standing_of)
 
 
@@ -83,7 +83,7 @@ async def run_events(server: ThisServer, who: Viewer, workspace: Name, run: Name
             await asyncio.sleep(0 if log.chunks else _POLL_SECONDS)
             log = await run_in_threadpool(read, log.next)
 
-    return streams.events(parts(await run_in_threadpool(read, streams.offset_in(position))))
+    return streams.Events(parts(await run_in_threadpool(read, streams.offset_in(position))))
 
 
 @router.post("/{run}/interrupt")
