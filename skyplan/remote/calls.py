@@ -92,7 +92,7 @@ class Call:
         self.exit_code = 1
         """Set once `output` has ended."""
 
-    def _send(self, channel: Channel, data: bytes = b"") -> bool:
+    def send(self, channel: Channel, data: bytes = b"") -> bool:
         # `output` tells why the connection has gone.
         with suppress(ConnectionClosed):
             self._socket.send(bytes([channel]) + data)
@@ -102,10 +102,10 @@ class Call:
     def write(self, data: bytes) -> bool:
         """Returns whether the command is still there."""
         starts = range(0, len(data), _MESSAGE_BYTES)
-        return all(self._send(Channel.STDIN, data[start : start + _MESSAGE_BYTES]) for start in starts)
+        return all(self.send(Channel.STDIN, data[start : start + _MESSAGE_BYTES]) for start in starts)
 
     def end_input(self) -> None:
-        self._send(Channel.STDIN)
+        self.send(Channel.STDIN)
 
     def feed(self, chunks: Iterable[bytes]) -> None:
         try:
@@ -114,7 +114,7 @@ class Call:
             self.end_input()
 
     def interrupt(self) -> None:
-        self._send(Channel.INTERRUPT)
+        self.send(Channel.INTERRUPT)
 
     def output(self) -> Iterator[tuple[Channel, bytes]]:
         try:
