@@ -31,7 +31,9 @@ class Role(StrEnum):
 RUN_COMMANDS = {"apply": Role.USER, "destroy": Role.USER, "start": Role.USER, "stop": Role.USER}
 # These are calls: they talk to one client, and end when it leaves. A command in neither table is refused.
 CALL_COMMANDS = {
+    "cluster sizes": Role.VIEWER,
     "cost": Role.VIEWER,
+    "fetch": Role.VIEWER,
     "follow": Role.VIEWER,
     "jobs list": Role.VIEWER,
     "jobs wait": Role.VIEWER,
@@ -46,12 +48,14 @@ CALL_COMMANDS = {
     "status": Role.VIEWER,
     "top": Role.VIEWER,
     "check": Role.USER,
+    "connect": Role.USER,
     "exec": Role.USER,
     "jobs cancel": Role.USER,
     "jobs retry": Role.USER,
     "plan": Role.USER,
     "services restart": Role.USER,
     "services token": Role.USER,
+    "ssh": Role.USER,
     "sync": Role.USER,
     "force-unlock": Role.ADMIN,
     "import": Role.ADMIN,
@@ -70,6 +74,11 @@ class Channel(IntEnum):
     STDOUT = 1
     STDERR = 2
     INTERRUPT = 3
+    RESIZE = 4
+    """The terminal's rows and columns follow, in RESIZE_FORMAT."""
+
+
+RESIZE_FORMAT = "!HH"
 
 
 class Source(Model):
@@ -95,7 +104,7 @@ class Terminal(Model):
     columns: int = Field(ge=1, le=10_000)
     rows: int = Field(ge=1, le=10_000)
     streams: list[Channel] = Field(default_factory=lambda: [Channel.STDOUT, Channel.STDERR])
-    """Those that go to it."""
+    """Those that go to it. With the input among them, it is one terminal that all three share."""
 
 
 # The variables that decide how output looks.

@@ -12,7 +12,7 @@ from .common import ClusterName, Common, command
 app = typer.Typer()
 
 
-def _typed() -> Iterator[bytes]:
+def typed_input() -> Iterator[bytes]:
     try:
         while chunk := os.read(0, 1 << 16):
             yield chunk
@@ -47,6 +47,6 @@ def ssh(
         else:
             out, err = sys.stdout.buffer, sys.stderr.buffer
             status = execute_without_banner(
-                transport, argv, _typed(), lambda data: _copy_to(out, data), lambda data: _copy_to(err, data)
+                transport, argv, typed_input(), lambda data: _copy_to(out, data), lambda data: _copy_to(err, data)
             )
     raise typer.Exit(status)

@@ -4,7 +4,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,6 +14,7 @@ from skyplan_schemas.errors import SkyplanError
 from .common import ClusterName, Common, LockTimeout, command, duration
 
 if TYPE_CHECKING:
+    from skyplan.transport.base import Transport
     from skyplan_schemas.plan import FileChanges
 
 app = typer.Typer()
@@ -101,6 +102,11 @@ def cp(
 ) -> None:
     """Copy a file or folder to or from a cluster. A relative PATH starts in its working folder."""
     from skyplan.operations.access import connected
+
+    copy(source, target, lambda name: connected(common.open(), name, node))
+
+
+def copy(source: str, target: str, connect: Callable[[str], AbstractContextManager["Transport"]]) -> None:
     from skyplan.operations.copying import Copier
     from skyplan.render.words import byte_size, count
 
@@ -110,7 +116,7 @@ def cp(
         hint = "Write `skyplan cp NAME:PATH LOCAL` or `skyplan cp LOCAL NAME:PATH`."
         raise SkyplanError("exactly one of the two paths must be on a cluster", hint)
     name, path = remote
-    with connected(common.open(), name, node) as transport, _meter() as update:
+    with connect(name) as transport, _meter() as update:
         copier = Copier(transport, name, update, _tell)
         place = str(copier.download(path, target)) if remote_source else f"{name}:{copier.upload(source, path)}"
     _tell(f"Copied {count(copier.files, 'file')} ({byte_size(copier.size)}) to {place}")

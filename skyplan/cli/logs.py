@@ -147,22 +147,22 @@ def _raise_any(outcomes: dict[str, "int | SkyplanError"]) -> None:
         raise ProblemsError(Problem(f"{name}: {error.message}", error.hint) for name, error in errors.items())
 
 
-def _fetch(project: "Project", chosen: "Chosen", into: Path, *, artifacts: bool) -> None:
+def fetch_named(project: "Project", names: list[str], into: Path, *, artifacts: bool) -> None:
     """What can be had is fetched, even if the rest cannot."""
     from skyplan.concurrency.threads import parallel_map
-    from skyplan.operations.job_names import library_of
+    from skyplan.operations.job_names import choose, library_of
     from skyplan.operations.jobs import jobs_of
     from skyplan.operations.managed_jobs import why_no_results
     from skyplan.results.fetching import fetch as fetch_saved
     from skyplan.results.meter import Meter
 
-    library = library_of(project)
+    chosen, library = choose(project, project.home.read(), names, gone_too=True), library_of(project)
 
     def of_saved(saved: "SavedResults") -> int:
         if not artifacts:
             saved = saved.but(files={file: size for file, size in saved.files.items() if file.endswith(".log")})
         folder = fetch_saved(library, saved, into, Meter(tell, f"{saved.name}: fetching", sum(saved.files.values())))
-        _show_path(folder)
+        show_path(folder)
         for note in saved.notes if artifacts else ():
             tell(f"Warning: {saved.name}: {note}.")
         return 1
@@ -182,7 +182,7 @@ def _fetch(project: "Project", chosen: "Chosen", into: Path, *, artifacts: bool)
     def of_cluster(name: str, words: list[str]) -> int:
         with jobs_of(project, name) as jobs:
             for job in [jobs.find(word) for word in words] or [jobs.find(None)]:
-                _show_path(_download(jobs, job, into))
+                show_path(_download(jobs, job, into))
         return 1
 
     parts = {name: partial(of_job, job) for name, job in chosen.jobs.items()}
@@ -194,8 +194,13 @@ def _fetch(project: "Project", chosen: "Chosen", into: Path, *, artifacts: bool)
         raise SkyplanError("there are no results to fetch", "`skyplan jobs list` shows how the jobs stand.")
 
 
-def _show_path(path: Path) -> None:
+def show_path(path: Path) -> None:
     write(os.fsencode(path) + b"\n")
+
+
+def check_download(following: bool, setup: bool, tail: int | None, node: int | None) -> None:
+    if following or setup or tail is not None or node is not None:
+        raise SkyplanError("--download saves a job's whole log", "Leave out --follow, --tail, --node and --setup.")
 
 
 @command(app, example="skyplan logs trainer --follow")
@@ -220,16 +225,15 @@ def logs(
     from skyplan.concurrency.threads import parallel_map
     from skyplan.operations.job_names import choose
 
-    if download and (following or setup or tail is not None or node is not None):
-        raise SkyplanError("--download saves a job's whole log", "Leave out --follow, --tail, --node and --setup.")
+    if download:
+        check_download(following, setup, tail, node)
+        fetch_named(common.open(), words, download, artifacts=False)
+        return
     if setup and len(words) > 2:
         raise SkyplanError("--setup takes one name, and perhaps a stage", "A pattern such as 'box-*' names several.")
     project = common.open()
     state = project.home.read()
     chosen = choose(project, state, words[:1] if setup else words, gone_too=True)
-    if download:
-        _fetch(project, chosen, download, artifacts=False)
-        return
     printer = _Printer(project, state, rank=node, tail=tail, following=following)
     parts = printer.setup_logs(chosen, words[1] if words[1:] else None) if setup else printer.logs(chosen)
     if not parts:
@@ -254,7 +258,4 @@ def fetch(
     folder: Annotated[Path, typer.Argument(help="Each job gets a folder of its name in here.", metavar="DIR")],
 ) -> None:
     """Download jobs' logs and artifacts. It works after their machines are gone."""
-    from skyplan.operations.job_names import choose
-
-    project = common.open()
-    _fetch(project, choose(project, project.home.read(), names, gone_too=True), folder, artifacts=True)
+    fetch_named(common.open(), names, folder, artifacts=True)

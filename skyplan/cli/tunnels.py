@@ -5,6 +5,7 @@ import re
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -16,16 +17,17 @@ from skyplan_schemas.errors import SkyplanError
 from .common import ClusterName, Common, command, complete_cluster
 
 if TYPE_CHECKING:
-    from skyplan.operations.project import Project
+    from skyplan.operations.tunnels import Located, Tunnel
+    from skyplan.remote.nodes import RemoteTunnel
 
 app = typer.Typer()
 
 Rank = Annotated[int, typer.Option(min=0, help="The node's rank.", metavar="RANK")]
 # -P keeps the folder that ssh happens to be in off the module path.
-_PROGRAM = [sys.executable, "-P", "-m", "skyplan"]
+PROGRAM = [sys.executable, "-P", "-m", "skyplan"]
 
 
-def _finding(common: Common, project: "Project") -> list[str]:
+def finding(common: Common, project: "Located") -> list[str]:
     """The flags that lead to this project from any folder. None of them holds a secret."""
     spec = os.path.abspath(common.file) if common.file else str(project.folder)
     return [
@@ -33,6 +35,10 @@ def _finding(common: Common, project: "Project") -> list[str]:
         *(f"--var={pair}" for pair in common.var or ()),
         *(f"--var-file={os.path.abspath(path)}" for path in common.var_file or ()),
     ]
+
+
+def on_terminal(common: Common, project: "Located", name: str, rank: int) -> list[str]:
+    return [*PROGRAM, "ssh", name, "--node", str(rank), *finding(common, project), "--"]
 
 
 @command(app, "ssh-config", example="skyplan ssh-config > ~/.ssh/skyplan.conf")
@@ -48,9 +54,7 @@ def ssh_config(
     from skyplan.operations.tunnels import ssh_entries
 
     project = common.open()
-    print(
-        "\n".join(ssh_entries(project, names or (), _PROGRAM, _finding(common, project), qualified=qualified)), end=""
-    )
+    print("\n".join(ssh_entries(project, names or (), PROGRAM, finding(common, project), qualified=qualified)), end="")
 
 
 @command(app, "ssh-proxy", example="skyplan ssh-proxy trainer", hidden=True)
@@ -64,8 +68,7 @@ def ssh_proxy(
     from skyplan.operations.tunnels import proxy
 
     project = common.open()
-    on_terminal = [*_PROGRAM, "ssh", name, "--node", str(node), *_finding(common, project), "--"]
-    proxy(project, name, node, direct=direct, on_terminal=on_terminal)
+    proxy(project, name, node, direct=direct, on_terminal=on_terminal(common, project, name, node))
 
 
 def _ports(written: str) -> tuple[int | None, int]:
@@ -84,13 +87,18 @@ def port_forward(
 ) -> None:
     """Carry ports of this machine's loopback to a node's, until Ctrl-C."""
     from skyplan.operations.tunnels import Tunnel
+
+    forward_ports(name, ports, lambda: Tunnel(common.open(), name, node))
+
+
+def forward_ports(name: str, ports: list[str], connect: Callable[[], "Tunnel | RemoteTunnel"]) -> None:
     from skyplan.transport.relay import listen, serve
 
     def complain(port: int, reason: str) -> None:
         print(f"A connection to port {port} failed: {reason}", file=sys.stderr, flush=True)
 
     pairs = [_ports(written) for written in ports]
-    with closing(Tunnel(common.open(), name, node)) as tunnel, ExitStack() as held, suppress(KeyboardInterrupt):
+    with closing(connect()) as tunnel, ExitStack() as held, suppress(KeyboardInterrupt):
         held.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
         listeners = [held.enter_context(listen(local, port, partial(tunnel.to, port))) for local, port in pairs]
         for listener, (_, port) in zip(listeners, pairs, strict=True):

@@ -140,10 +140,14 @@ def connected(project: Project, name: str, rank: int, *, host: bool = False) -> 
             yield transport
 
 
+def counted_as_session(argv: Sequence[str]) -> list[str]:
+    return ["sh", "-c", _COUNTED, "skyplan", *argv]
+
+
 def session_command(transport: Transport, words: Sequence[str], *, terminal: bool) -> tuple[Transport, list[str]]:
     """Where and what to run for a person's command or shell."""
     argv = entering("words", words)
     if isinstance(transport, ContainerTransport):
         argv = transport.on_host(argv, terminal=terminal, must_exist=True)
     host = host_of(transport)
-    return host, host.in_environment(["sh", "-c", _COUNTED, "skyplan", *argv])
+    return host, host.in_environment(counted_as_session(argv))

@@ -2,12 +2,12 @@
 
 import os
 import shlex
-import socket
 import tempfile
 import threading
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Protocol
 
 from skyplan.concurrency.threads import parallel_map
 from skyplan.provider import Transport
@@ -15,6 +15,7 @@ from skyplan.setup.steps.step import digest_of
 from skyplan.transport.base import Stream
 from skyplan.transport.relay import Stdio, join
 from skyplan.transport.ssh_settings import PROXY_VERB, quoted_path
+from skyplan_schemas.caller import Caller
 from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.records import ClusterRecord
 from skyplan_state.home import user_folder
@@ -26,7 +27,18 @@ from .session import Session, reading
 _ALIAS = "skyplan-node"
 
 
-def _known_hosts(project: Project, name: str, rank: int, *, direct: bool) -> Path:
+class Located(Protocol):
+    """A project, whether it is here or on a server."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def folder(self) -> Path: ...
+    @property
+    def caller(self) -> Caller: ...
+
+
+def _known_hosts(project: Located, name: str, rank: int, *, direct: bool) -> Path:
     """One file an entry, which the ProxyCommand fills before ssh reads it. So no address is ever trusted."""
     entry = digest_of([str(project.folder), project.name, name, rank, direct])
     return user_folder(project.caller) / "known_hosts" / entry
@@ -72,28 +84,43 @@ def ssh_entries(
         applied = sorted(session.state.by_name())
         records = [applied_cluster(session.state, name) for name in dict.fromkeys(names or applied)]
         logins = parallel_map(lambda record: _direct_login(session, record), records)
-    # Also those that are not printed, whose entries may be in another file. ssh folds case when it shares a connection.
-    clusters = {name.lower() for name in applied}
+    sizes = {name: record.size for name, record in session.state.by_name().items()}
     for record, login in zip(records, logins, strict=True):
-        direct = login if isinstance(login, list) else []
-        options = ["--direct", *flags] if direct else flags
-        for rank in range(record.size):
-            proxy = [*program, PROXY_VERB, record.name, "--node", str(rank), *options]
-            entry = _entry_name(record.name, rank, clusters)
-            short = "" if qualified or record.name in ambiguous else f"{entry} "
-            lines = [
-                f"Host {short}{entry}.{project.name}",
-                *direct,
-                f"ProxyCommand {shlex.join(proxy).replace('%', '%%')}",
-                f"HostKeyAlias {_ALIAS}",
-                f"UserKnownHostsFile {quoted_path(_known_hosts(project, record.name, rank, direct=bool(direct)))}",
-                "StrictHostKeyChecking yes",
-                "UpdateHostKeys no",
-                "CheckHostIP no",
-            ]
-            if any("\n" in line for line in lines):
-                raise SkyplanError("ssh cannot read a path or a --var that holds a line break")
-            yield "\n  ".join(lines) + "\n"
+        direct, alone = login if isinstance(login, list) else [], qualified or record.name in ambiguous
+        yield from entries_for(project, record.name, sizes, direct, program, flags, qualified=alone)
+
+
+def entries_for(
+    project: Located,
+    name: str,
+    sizes: Mapping[str, int],
+    direct: Sequence[str],
+    program: Sequence[str],
+    flags: Sequence[str],
+    *,
+    qualified: bool,
+) -> Iterator[str]:
+    """One for each node of a cluster. `sizes` has every cluster's number of nodes."""
+    # Also those that are not printed, whose entries may be in another file. ssh folds case when it shares a connection.
+    clusters = {each.lower() for each in sizes}
+    options = ["--direct", *flags] if direct else flags
+    for rank in range(sizes[name]):
+        proxy = [*program, PROXY_VERB, name, "--node", str(rank), *options]
+        entry = _entry_name(name, rank, clusters)
+        short = "" if qualified else f"{entry} "
+        lines = [
+            f"Host {short}{entry}.{project.name}",
+            *direct,
+            f"ProxyCommand {shlex.join(proxy).replace('%', '%%')}",
+            f"HostKeyAlias {_ALIAS}",
+            f"UserKnownHostsFile {quoted_path(_known_hosts(project, name, rank, direct=bool(direct)))}",
+            "StrictHostKeyChecking yes",
+            "UpdateHostKeys no",
+            "CheckHostIP no",
+        ]
+        if any("\n" in line for line in lines):
+            raise SkyplanError("ssh cannot read a path or a --var that holds a line break")
+        yield "\n  ".join(lines) + "\n"
 
 
 def _pin(path: Path, node_id: str, key: str | None) -> None:
@@ -108,30 +135,34 @@ def _pin(path: Path, node_id: str, key: str | None) -> None:
     os.replace(draft.name, path)
 
 
+def bridge(project: Located, name: str, rank: int, transport: Transport, on_terminal: Sequence[str]) -> None:
+    """Stands in for the node's sshd, on standard input and output."""
+    from skyplan.setup.ssh_bridge import Bridge, host_key
+
+    known_hosts = _known_hosts(project, name, rank, direct=False)
+    key = host_key(str(known_hosts))
+    _pin(known_hosts, "", f"{key.get_name()} {key.get_base64()}")
+    Bridge(transport, on_terminal).serve_stdio(key)
+
+
 def proxy(project: Project, name: str, rank: int, *, direct: bool, on_terminal: Sequence[str]) -> None:
     """Carries one SSH connection, on standard input and output, to wherever the node is now."""
-    from skyplan.setup.ssh_bridge import Bridge, host_key
     from skyplan.transport.container import host_of
     from skyplan.transport.ssh import SshTransport
     from skyplan.transport.ssh_connect import connect
     from skyplan.transport.ssh_route import BROKEN, Route
 
-    known_hosts = _known_hosts(project, name, rank, direct=direct)
     with reading(project) as session:
         record, transport = transport_once_up(session, name, rank)
         with closing(transport):
             if not direct:
                 bring_environment(session, record, rank, transport)
-                key = host_key(str(known_hosts))
-                _pin(known_hosts, "", f"{key.get_name()} {key.get_base64()}")
-                ours, theirs = socket.socketpair()
-                threading.Thread(target=join, args=(Stdio(), ours), daemon=True).start()
-                Bridge(transport, on_terminal).serve(theirs, key)
+                bridge(project, name, rank, transport, on_terminal)
                 return
             machine, node = host_of(transport), record.node(rank)
             if not (node and isinstance(machine, SshTransport) and not machine.environment):
                 raise SkyplanError(f'"{name}" has moved to another kind of node', "Run `skyplan ssh-config` again.")
-            _pin(known_hosts, node.id, machine.host_key)
+            _pin(_known_hosts(project, name, rank, direct=True), node.id, machine.host_key)
             bring_environment(session, record, rank, machine, for_sshd=True)
             with closing(Route(machine.target, machine.settings)) as route:
                 try:

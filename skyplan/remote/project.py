@@ -20,6 +20,10 @@ class RemoteProject:
     spec: Path
     caller: Caller
 
+    @property
+    def folder(self) -> Path:
+        return self.spec.absolute().parent
+
     @cached_property
     def connection(self) -> Connection:
         url = server_url(str(self.backend.server))

@@ -1,8 +1,10 @@
 """Copies saved results into a folder of the user's. Nothing is written through a link."""
 
 import os
+import tarfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from skyplan.transport.pipes import CHUNK
@@ -80,6 +82,26 @@ def fetch(library: Library, saved: SavedResults, into: Path, meter: Meter) -> Pa
             [saved.model_dump_json(indent=2, exclude={"files", "bucket", "cluster_uid", "row"}).encode() + b"\n"],
         )
     except OSError as error:
-        message = f"cannot write {into / path}: {error.strerror}"
-        raise SkyplanError(message, "Make room, or fetch into another folder.") from None
+        raise _cannot_write(into / path, error) from None
     return into / top
+
+
+def _cannot_write(path: Path, error: OSError) -> SkyplanError:
+    return SkyplanError(f"cannot write {path}: {error.strerror}", "Make room, or fetch into another folder.")
+
+
+def unpack_fetched(archive: tarfile.TarFile, into: Path) -> None:
+    """What a server has fetched. Only folders and plain files inside `into` are taken."""
+    for member in archive:
+        path = PurePosixPath(member.name)
+        if path.is_absolute() or ".." in path.parts or not (member.isdir() or member.isfile()):
+            raise SkyplanError(f"the server sent {member.name}, which cannot be a job's result")
+        try:
+            into.mkdir(parents=True, exist_ok=True)
+            if content := archive.extractfile(member):
+                _write(into, path, iter(partial(content.read, CHUNK), b""), executable=bool(member.mode & 0o100))
+            else:
+                with _entered(into, path.parts):
+                    pass
+        except OSError as error:
+            raise _cannot_write(into / path, error) from None

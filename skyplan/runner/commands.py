@@ -20,6 +20,10 @@ from .context import Context, Deferred
 # Any other is the command line's function of that name.
 _PROCEDURES = {
     CONTROLLER: ("controller", "control"),
+    "cluster sizes": ("access", "sizes"),
+    "connect": ("access", "connect"),
+    "fetch": ("access", "fetch"),
+    "ssh": ("access", "ssh"),
     "exec": ("jobs", "execute"),
     "follow": ("jobs", "follow"),
     "plan": ("planning", "plan"),

@@ -87,8 +87,7 @@ def enter(task: Task, host: Host) -> tuple[Caller, Path]:
     if wall := task.wall:
         from .wall import raise_wall
 
-        # Terminals are for sessions on nodes.
-        own = [task.folder, task.scratch, Path("/dev/pts")]
+        own = [task.folder, task.scratch]
         raise_wall(own=own, hidden=wall.hidden, readable=[*wall.readable, *_provider_files(task)])
     root = unpacked(host, task.folder / "projects" / task.project, source.bundle if source else None).resolve()
     workspace = Workspace(

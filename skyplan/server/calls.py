@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections import Counter
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from typing import TYPE_CHECKING
@@ -38,6 +39,8 @@ class Call:
         self._chunks: asyncio.Queue[tuple[Channel, bytes] | None] = asyncio.Queue()
         self._room = threading.Semaphore(_CHUNKS_AHEAD)
         self._is_closed = False
+        # A runner that reads slowly holds up a thread, which must be none that other calls wait for.
+        self._writer = ThreadPoolExecutor(1)
         threading.Thread(target=self._wait, daemon=True).start()
 
     def _put(self, chunk: tuple[Channel, bytes] | None) -> None:
@@ -56,6 +59,9 @@ class Call:
         finally:
             self._put(None)
 
+    async def write(self, data: bytes) -> None:
+        await self._loop.run_in_executor(self._writer, self.process.write, data)
+
     async def output(self) -> AsyncIterator[tuple[Channel, bytes]]:
         while chunk := await self._chunks.get():
             self._room.release()
@@ -64,6 +70,7 @@ class Call:
     def close(self) -> None:
         self._is_closed = True
         self._room.release()
+        self._writer.shutdown(wait=False)
         self.process.kill()
 
 

@@ -62,12 +62,17 @@ class Launcher:
         self._process.wait()
 
 
+def _terminal_of(terminal: Terminal) -> tuple[int, int]:
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (terminal.rows, terminal.columns))
+    return ours, theirs
+
+
 def _output_pipe(terminal: Terminal | None, channel: Channel) -> tuple[int, int]:
     if terminal is None or channel not in terminal.streams:
         return os.pipe()
-    ours, theirs = pty.openpty()
+    ours, theirs = _terminal_of(terminal)
     tty.setraw(theirs)
-    termios.tcsetwinsize(theirs, (terminal.rows, terminal.columns))
     return ours, theirs
 
 
@@ -75,12 +80,23 @@ class Process:
     """One runner. It ends when `close` is called or the server dies, so no process id has to be kept."""
 
     def __init__(self, launcher: Launcher, terminal: Terminal | None) -> None:
-        self._stdin, stdin = socket.socketpair()
         self._lifeline, lifeline = socket.socketpair()
         requests, their_requests = socket.socketpair()
-        self._stdout, stdout = _output_pipe(terminal, Channel.STDOUT)
-        self._stderr, stderr = _output_pipe(terminal, Channel.STDERR)
-        theirs = [stdin.detach(), stdout, stderr, their_requests.detach(), lifeline.detach()]
+        self._is_interactive = terminal is not None and Channel.STDIN in terminal.streams
+        if terminal and self._is_interactive:
+            master, stdin = _terminal_of(terminal)
+            self._outputs = {Channel.STDOUT: master}
+            ours, stdout, stderr = os.dup(master), os.dup(stdin), os.dup(stdin)
+        else:
+            stdin, ours = os.pipe()
+            (out, stdout), (err, stderr) = (
+                _output_pipe(terminal, Channel.STDOUT),
+                _output_pipe(terminal, Channel.STDERR),
+            )
+            self._outputs = {Channel.STDOUT: out, Channel.STDERR: err}
+        # A file object, so that a write after `close` cannot reach whatever has the number by then.
+        self._input = open(ours, "wb")  # noqa: SIM115
+        theirs = [stdin, stdout, stderr, their_requests.detach(), lifeline.detach()]
         try:
             launcher.fork(theirs)
         finally:
@@ -90,11 +106,17 @@ class Process:
 
     def write(self, data: bytes) -> None:
         """No data is the end of its input."""
-        with suppress(OSError):
+        with suppress(OSError, ValueError):
             if data:
-                self._stdin.sendall(data)
+                self._input.write(data)
+                self._input.flush()
             else:
-                self._stdin.shutdown(socket.SHUT_WR)
+                self._input.close()
+
+    def resize(self, rows: int, columns: int) -> None:
+        if self._is_interactive:
+            with suppress(termios.error, ValueError):
+                termios.tcsetwinsize(self._input, (rows, columns))
 
     def interrupt(self) -> None:
         with suppress(OSError):
@@ -107,8 +129,8 @@ class Process:
     def pump(self, take: Callable[[Channel, bytes], None]) -> None:
         """Passes on its output until it has ended. Something that it started may hold the pipes open for longer."""
         with selectors.DefaultSelector() as selector:
-            selector.register(self._stdout, selectors.EVENT_READ, Channel.STDOUT)
-            selector.register(self._stderr, selectors.EVENT_READ, Channel.STDERR)
+            for channel, descriptor in self._outputs.items():
+                selector.register(descriptor, selectors.EVENT_READ, channel)
             selector.register(self._lifeline, selectors.EVENT_READ)
             while ready := [key for key, _ in selector.select() if key.data]:
                 for key in ready:
@@ -123,7 +145,8 @@ class Process:
                         selector.unregister(key.fd)
 
     def close(self) -> None:
-        for each in (self._lifeline, self._stdin, self.connection):
-            each.close()
-        os.close(self._stdout)
-        os.close(self._stderr)
+        self._lifeline.close()
+        self.connection.close()
+        for descriptor in self._outputs.values():
+            os.close(descriptor)
+        self.write(b"")

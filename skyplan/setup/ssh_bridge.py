@@ -26,7 +26,7 @@ from paramiko.common import AUTH_SUCCESSFUL, OPEN_FAILED_ADMINISTRATIVELY_PROHIB
 from skyplan.transport.banners import execute_without_banner
 from skyplan.transport.base import Stream, Transport
 from skyplan.transport.pipes import CHUNK
-from skyplan.transport.relay import join
+from skyplan.transport.relay import Stdio, join
 from skyplan_schemas.errors import SkyplanError
 
 from .environment import entering
@@ -86,6 +86,11 @@ class Bridge(paramiko.ServerInterface):
         self._tunnels: dict[int, Stream] = {}
         self._asking = threading.Lock()
 
+    def serve_stdio(self, host_key: paramiko.PKey) -> None:
+        ours, theirs = socket.socketpair()
+        threading.Thread(target=join, args=(Stdio(), ours), daemon=True).start()
+        self.serve(theirs, host_key)
+
     def serve(self, client: socket.socket, host_key: paramiko.PKey) -> None:
         sessions: list[paramiko.Channel] = []
         with paramiko.Transport(client) as connection:
@@ -140,7 +145,7 @@ class Bridge(paramiko.ServerInterface):
     def check_channel_subsystem_request(self, channel: paramiko.Channel, name: str) -> bool:
         return name == "sftp" and self._start(channel, _SFTP)
 
-    def _start(self, channel: paramiko.Channel, *command: str) -> bool:
+    def _program(self, channel: paramiko.Channel, *command: str) -> Callable[[], int]:
         argv = entering("ssh", command)
 
         def run() -> int:
@@ -150,7 +155,10 @@ class Bridge(paramiko.ServerInterface):
             command = self._node.in_environment(argv)
             return execute_without_banner(self._node, command, typed, channel.sendall, channel.sendall_stderr)
 
-        threading.Thread(target=self._finish, args=(channel, run), daemon=True).start()
+        return run
+
+    def _start(self, channel: paramiko.Channel, *command: str) -> bool:
+        threading.Thread(target=self._finish, args=(channel, self._program(channel, *command)), daemon=True).start()
         return True
 
     def _finish(self, channel: paramiko.Channel, run: Callable[[], int]) -> None:

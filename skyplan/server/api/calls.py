@@ -1,6 +1,7 @@
 """The websocket of a call. The client sends a `Request`, both sides send data, and the server sends an `Ending`."""
 
 import asyncio
+import struct
 from contextlib import suppress
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
@@ -9,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 
 from skyplan_schemas.base import Name
 from skyplan_schemas.errors import SkyplanError
-from skyplan_schemas.remote import CALL_COMMANDS, Channel, Ending, Request
+from skyplan_schemas.remote import CALL_COMMANDS, RESIZE_FORMAT, Channel, Ending, Request
 
 from ..access import Rule, Viewer, record_refusal
 from ..calls import Call
@@ -29,9 +30,11 @@ async def _take_input(socket: WebSocket, call: Call) -> None:
     while message := (await socket.receive()).get("bytes"):
         if message[0] == Channel.INTERRUPT:
             call.process.interrupt()
+        elif message[0] == Channel.RESIZE:
+            with suppress(struct.error):
+                call.process.resize(*struct.unpack(RESIZE_FORMAT, message[1:]))
         else:
-            # A runner that reads slowly holds this up, so it gets a thread that no request is waiting for.
-            await asyncio.to_thread(call.process.write, message[1:])
+            await call.write(message[1:])
 
 
 async def _recheck(socket: WebSocket, rule: Rule) -> None:
