@@ -16,7 +16,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder, closing(TeamServer(Path(folder, "server"))) as server:
         fill(server)
         with chromium() as browser:
-            page = browser.page(server.url, viewport={"width": 1200, "height": 940})
+            page = browser.page(server.url, viewport={"width": 1200, "height": 1030})
             page.goto(server.link("approver", "approver", WORKSPACE))
             page.screenshot(path=PICTURE)
 

@@ -79,6 +79,7 @@ _templates.filters.update(
     span=short_time,
     percent=wording.percent,
     figure=wording.figure,
+    headline=wording.headline,
 )
 
 

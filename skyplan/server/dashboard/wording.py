@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from markupsafe import Markup
 
 from skyplan.render.top import short_time
-from skyplan.render.words import printable
+from skyplan.render.words import dollars, printable
 
 _NOTHING = "\N{EN DASH}"
 _FURTHEST_FIRST = ("succeeded", "failed", "lost", "unknown", "cancelled", "skipped", "running", "pending", "waiting")
@@ -50,6 +50,10 @@ def percent(value: float | None) -> str:
 
 def figure(value: float | None) -> str:
     return _NOTHING if value is None else f"{value:,.1f}".removesuffix(".0")
+
+
+def headline(amount: float) -> str:
+    return dollars(amount, whole=amount >= 1000)
 
 
 def shares_of(counts: Mapping[str, int]) -> list[tuple[str, int, float, float]]:

@@ -66,7 +66,9 @@ def project_page(
     # `use` has the dearest idle ones first. Workers and replicas are on the pages of their pools and services.
     ranks = {name: rank for rank, name in enumerate(resources.use if resources else ())}
     parents = resources.parents if resources else {}
-    own = [cluster for cluster in status.clusters if parents.get(cluster.name, "job/").startswith("job/")]
+    own = [
+        cluster for cluster in status.clusters if not parents.get(cluster.name, "").startswith(("pool/", "service/"))
+    ]
     listed = page_of(sorted(own, key=lambda cluster: ranks.get(cluster.name, len(ranks))), page)
     addresses = [
         *(cluster_address(cluster.name) for cluster in listed.rows),
