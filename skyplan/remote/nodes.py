@@ -6,6 +6,7 @@ import socket
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import paramiko
 
@@ -111,7 +112,7 @@ class RemoteTunnel:
     """Streams to a node's ports. It connects again when the connection has broken."""
 
     def __init__(self, project: RemoteProject, name: str, rank: int) -> None:
-        self._connect = lambda: RemoteTransport(project, name, rank)
+        self._connect = partial(RemoteTransport, project, name, rank)
         self._mutex = threading.Lock()
         self._transport = self._connect()
 

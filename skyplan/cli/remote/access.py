@@ -11,8 +11,9 @@ import tty
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
+from io import BufferedReader
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import typer
 
@@ -96,12 +97,12 @@ def cp(project: RemoteProject, common: Common, *, source: str, target: str, node
     files.copy(source, target, lambda name: closing(RemoteTransport(project, name, node)))
 
 
-def _unpack(stream: IO[bytes], folder: Path) -> list[str]:
+def _unpack(stream: BufferedReader, folder: Path) -> list[str]:
     from skyplan.results.fetching import unpack_fetched
 
     with stream:
         # Nothing at all comes if the server refuses the call.
-        if not stream.peek(1):  # type: ignore[attr-defined]
+        if not stream.peek(1):
             return []
         with tarfile.open(fileobj=stream, mode="r|") as archive:
             unpack_fetched(archive, folder)
