@@ -41,9 +41,11 @@ class _Bench:
     def __init__(self, folder, results):
         self.folder, self.results, self.work = folder, results, folder / "work"
 
-    def time(self, work, tool, argv, **environment):
+    def time(self, work, tool, argv, *, warm=False, **environment):
         # One tool is not to pay for writing out what the one before it left in memory.
         os.sync()
+        if warm:
+            self.warm_up()
         self.results.add(work, tool, run(argv, self.folder, **environment))
 
     def check(self, count):
@@ -53,7 +55,7 @@ class _Bench:
             assert (copy / "d0/f0.py").read_text() == (self.work / "d0/f0.py").read_text()
 
     def warm_up(self):
-        run([SKYPLAN, "sync", "box"], self.folder)
+        run([SKYPLAN, "sync", "--help"], self.folder)
         deadline = time.monotonic() + 60
         while not _helper_listens():
             assert time.monotonic() < deadline, "the helper did not start"
@@ -70,8 +72,6 @@ class _Bench:
     def edits(self):
         work, command = "edit one file and run a command", [SKYPLAN, "exec", "box", "--sync", "--", "true"]
         master = [f"-oControlPath={self.folder}/master", "-oControlMaster=auto", f"-oControlPersist={IDLE_SECONDS}"]
-        self.warm_up()
-        run(_peer(self.folder, *master), self.folder)
         pairs = [("rsync and ssh", [], "skyplan exec --sync", {})] * EDITS_A_ROUND
         pairs.append(
             (
@@ -82,22 +82,22 @@ class _Bench:
             )
         )
         for peer, options, tool, environment in pairs:
+            if options:
+                run(_peer(self.folder, *options), self.folder)
             with (self.work / "d0/f0.py").open("a") as file:
                 file.write("edited\n")
             self.time(work, peer, _peer(self.folder, *options))
-            self.time(work, tool, command, **environment)
-        run(["ssh", "-F", os.devnull, *master, "-O", "exit", ADDRESS], self.folder)
+            self.time(work, tool, command, warm=not environment, **environment)
         self.check(FILES)
 
     def deletion(self):
         work, left = "delete 19,800 files", FILES // FOLDERS * KEPT_FOLDERS
         whole, few = self.folder / "whole", self.folder / "few"
-        self.warm_up()
         self.work.rename(whole)
         for index in range(KEPT_FOLDERS):
             shutil.copytree(whole / f"d{index}", self.work / f"d{index}")
         self.time(work, "rsync", _peer(self.folder, then=False))
-        self.time(work, "skyplan sync", [SKYPLAN, "sync", "box"])
+        self.time(work, "skyplan sync", [SKYPLAN, "sync", "box"], warm=True)
         self.check(left)
         self.work.rename(few)
         whole.rename(self.work)
