@@ -1,4 +1,4 @@
-"""Tells the server what a project can cost, for its workspace's budget."""
+"""Tells the server what a project can cost and which providers it uses."""
 
 from skyplan.operations.commitment import commitment_of
 from skyplan.operations.session import Session, reading
@@ -14,7 +14,7 @@ def settle_in(context: Context, session: Session, *, refresh: bool = False) -> N
     world = session.world(session.observe() if refresh else Observation())
     seen = session.seen(world) if refresh else []
     committed = commitment_of(Plan(project=context.task.project), seen, session.kinds, world).before
-    context.host.ask("settle", committed=committed, version=version)
+    context.host.ask("settle", committed=committed, providers=sorted(session.state.providers_in_use()), version=version)
 
 
 def settle(context: Context) -> None:

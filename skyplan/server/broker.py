@@ -166,11 +166,11 @@ class Broker:
                 raise SkyplanError("only a run may carry out a plan", "Use `skyplan apply`.")
             return plans.admit(session, self.server.vault, run, proposal), b""
 
-    def _on_settle(self, _: bytes, committed: float | None, version: int) -> Answer:
+    def _on_settle(self, _: bytes, committed: float | None, providers: list[str], version: int) -> Answer:
         with self.server.database.write() as session:
             project = session.get_one(Project, self.project.id)
             if version >= project.committed_version:
-                project.committed, project.committed_version = committed, version
+                project.committed, project.providers, project.committed_version = committed, providers, version
         self.has_settled = True
         return None, b""
 

@@ -145,6 +145,7 @@ def admit(session: Session, vault: Vault, run: Run, proposal: Proposal) -> bool:
     check_budget(session, plan.project, commitment, proposal.state_version)
     plan.status, plan.run_id, plan.admitted_at = PlanStatus.APPLYING, run.id, time.time()
     plan.reserved = commitment.increase
+    plan.project.providers = sorted({*plan.project.providers, *contents.basis.providers})
     _note_source(session, vault, proposal)
     _record(session, plan.author.name, "apply plan", plan)
     return True

@@ -59,6 +59,16 @@ def _summary(before: WorkspaceInfo, change: SettingsChange) -> str:
     return "; ".join(parts)
 
 
+def _refuse_to_strand(session: Session, before: WorkspaceInfo, change: SettingsChange) -> None:
+    """Without its provider, a machine would bill on where nobody can see or destroy it."""
+    old, new = before.settings.provider_entries, change.settings.provider_entries
+    lost = {name for name, entry in old.items() if name not in new or new[name].type != entry.type}
+    for project in session.scalars(select(Project).where(Project.workspace == before.name)):
+        if used := lost.intersection(project.providers):
+            message = f'the project "{project.name}" still has resources on the provider "{min(used)}"'
+            raise RefusedError(HTTPStatus.CONFLICT, message, "Destroy them first. The settings were not changed.")
+
+
 def change_settings(session: Session, who: Principal, name: str, change: SettingsChange) -> WorkspaceInfo:
     before = describe(session, name)
     if change.revision not in (None, before.revision):
@@ -66,6 +76,7 @@ def change_settings(session: Session, who: Principal, name: str, change: Setting
         raise RefusedError(HTTPStatus.CONFLICT, message, "Read its settings again, and repeat your change.")
     with vetted():
         vetting.check_settings(change.settings, before.settings, is_server_admin=who.is_admin)
+    _refuse_to_strand(session, before, change)
     if summary := _summary(before, change):
         workspace = session.get_one(Workspace, name)
         workspace.document = change.settings.model_dump(mode="json", exclude_defaults=True)

@@ -134,6 +134,8 @@ class Project(Base):
     """The most that it can cost an hour with no further plan. `None` is unknown."""
     committed_version: Mapped[int] = mapped_column(default=0)
     """The version of the state from which that was worked out."""
+    providers: Mapped[list[str]] = mapped_column(JSON, default=list)
+    """Those on which it has resources, or on which a plan at work may make some."""
 
 
 class Blob(Base):

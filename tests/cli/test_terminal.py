@@ -48,7 +48,7 @@ def test_help_has_an_example_that_parses(words, workspace):
     command = COMMANDS[words]
     assert "Example: " in workspace.run(*words.split()[1:], "--help").out
     (example,) = [part for part in command.epilog.removeprefix("Example: ").split(" && ") if part.startswith(words)]
-    command.make_context(words, shlex.split(re.split(" [>|]", example.removeprefix(words))[0]))
+    command.make_context(words, shlex.split(re.split(" [<>|]", example.removeprefix(words))[0]))
 
 
 @pytest.mark.parametrize(

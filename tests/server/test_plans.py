@@ -93,3 +93,9 @@ def test_the_budget_holds_across_projects_and_runs_at_work(on_aws, moto_server):
         "stopped",
         "stopped",
     ]
+
+    admin, without_aws = on_aws.client("admin", "admin", "ml"), {"settings": {}}
+    assert "still has resources" in admin.request("PUT", "settings", 409, json=without_aws)["message"]
+    for project in "ab":
+        assert user.follow(user.submit(project, "destroy"))[0]["exit_code"] == 0
+    admin.request("PUT", "settings", json=without_aws)
