@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
+from skyplan.kinds.cluster.status import cluster_status
 from skyplan.kinds.job.status import status_of
 from skyplan.operations.job_names import in_order
 from skyplan.operations.report import report_in
@@ -49,6 +50,14 @@ def _status(context: Context, session: Session) -> Status:
         status = report_in(session, refresh=False).status
         message = f"the machines are shown as they were last recorded, because {error.message}\n{error.hint}"
         return status.but(warnings=[Notice(code=NoticeCode.UNKNOWN, message=message), *status.warnings])
+
+
+def _with_children(status: Status, session: Session) -> Status:
+    """`status` leaves out the clusters that were made for a job, a pool, a service, the gateway or the controller."""
+    listed = {cluster.name for cluster in status.clusters}
+    seen = session.absorbed(session.observer.look(session.state.sites())).values()
+    children = [cluster_status(item) for item in seen if item.record.name not in listed]
+    return status.but(clusters=[*status.clusters, *children])
 
 
 def _jobs(state: Recorded) -> list[Job]:
@@ -161,7 +170,7 @@ def _summary(resources: Resources, jobs: Sequence[Job], ledger: Ledger, now: flo
 def snapshot(context: Context, *, is_watched: bool = False) -> None:
     """Prints a `Look`. While nobody is watching, it logs in only to machines that skyplan has logged in to before."""
     with reading(context.project) as session:
-        status, state = _status(context, session), session.state
+        status, state = _with_children(_status(context, session), session), session.state
         use = use_in([session], asks_bare=is_watched)
         now = time.time()
         ledger = ledger_in(session, now - KEPT_PERIODS[DAY] * DAY, now)

@@ -60,7 +60,7 @@ class Summary(Model):
 
 class Resources(Model):
     status: Status
-    """Without its jobs."""
+    """With every cluster, and without its jobs."""
     use: dict[str, ClusterUse] = Field(default_factory=dict)
     """By the cluster's name, and without its nodes."""
     parents: dict[str, str] = Field(default_factory=dict)

@@ -8,18 +8,22 @@ from tests.support.browser import Browser
 from tests.support.workspace import eventually
 
 
+def _text_of(reply):
+    page = reply.text.split("<main", 1)[-1]
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
+
+
 class Reader(Browser):
     """Reads pages as text, and presses their buttons."""
 
     def text(self, path, status=200):
-        page = self.get(path, status).text.split('<main id="main"')[-1]
-        return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
+        return _text_of(self.get(path, status))
 
     def sees(self, path, words):
         def look():
             reply = self.http.get(path)
             assert reply.status_code < 500, path
-            return reply.is_success and words in (text := self.text(path)) and text
+            return reply.is_success and words in (text := _text_of(reply)) and text
 
         return eventually(look, 120)
 

@@ -12,7 +12,7 @@ MARKUP = "<img src=//example.com/x onerror=alert(1)><script>alert(2)</script>"
 RUN = f"""\
 echo '{MARKUP}'
 printf '\\033[31mred\\033[0m \\033]0;title\\007plain\\n10%%\\r55%%\\r100%%\\n'
-until [ -e "$GO" ]; do sleep 0.1; done
+until [ -e "$GO" ]; do sleep 0.5; done
 echo 'the last line'
 echo '<script>alert(3)</script>' > report.html
 """

@@ -82,7 +82,7 @@ def test_a_live_log_ends_before_autostop_would_take_it_for_a_session():
 
 
 def test_jobs_are_planned_applied_cancelled_and_retried_with_the_commands_variables(workspace, dashboard, tmp_path):
-    run = 'echo "${{ vars.word }} é"; until [ -e "$GO" ]; do sleep 0.1; done; echo done; echo "<b>" > "a b.html"'
+    run = 'echo "${{ vars.word }} é"; until [ -e "$GO" ]; do sleep 0.5; done; echo done; echo "<b>" > "a b.html"'
     job = {"runs_on": "box", "run": run, "envs": {"GO": str(tmp_path / "go")}, "artifacts": ["a b.html"]}
     workspace.spec({"variables": {"word": None}, "jobs": {"slow": job}}, box=local(None))
     with dashboard("--var", "word=given", ends_by=signal.SIGHUP) as browser:

@@ -51,6 +51,8 @@ def test_pages_follow_a_pool_and_a_run_and_refuse_a_plan_that_was_not_the_one_se
     run = browser.press(plan, "Apply")
     browser.sees(run, "succeeded")
     assert "Workers 1" in browser.sees("/w/default/p/demo/pools/gpus", "gpus-1 ready")
+    assert "Belongs to gpus" in browser.text("/w/default/p/demo/clusters/gpus-1")
+    assert "Machines running 1" in browser.text("/w/default")
     assert "Apply demo applied" in browser.text("/w/default/plans?project=demo")
     assert "Apply demo planned" in browser.text("/w/default/runs")
     assert "local" in browser.text("/w/default/offers/found")
