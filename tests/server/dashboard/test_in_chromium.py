@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 from tests.support.chromium import chromium
 from tests.support.oidc import oidc_provider
 from tests.support.server import TeamServer
+from tests.support.workspace import end_processes_under
 
 MARKUP = "<img src=//example.com/x onerror=alert(1)><script>alert(2)</script>"
 RUN = f"""\
@@ -30,7 +31,8 @@ def log_in(browser, server, issuer, login, role, **settings):
     return page, client
 
 
-def test_one_person_submits_a_plan_another_approves_it_and_both_watch_the_log(tmp_path):
+def test_one_person_submits_a_plan_another_approves_it_and_both_watch_the_log(tmp_path, request):
+    request.addfinalizer(lambda: end_processes_under(tmp_path))
     with (
         oidc_provider() as flags,
         closing(TeamServer(tmp_path / "server", "--demo", *flags)) as server,
