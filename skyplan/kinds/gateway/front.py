@@ -18,13 +18,12 @@ from skyplan_schemas.service_records import ServiceRecord
 from .client import Client, NotInstalledError, NotPublishedError, id_of
 from .definitions import definition_of, node_settings, secret_of
 from .install import install
-from .on_node.slots import host_and_port
+from .on_node.slots import MOST_SHARES, host_and_port
 from .on_node.table import Route
+from .room import seats_for
 from .routes import connect, head_of, open_route
 from .urls import GATEWAY, gateway_of
 
-# Caddy's least-load policy has no weights, so a stronger replica gets more slots, up to this many.
-_MOST_SHARES = 8
 _TUNNEL_SECONDS = 15
 
 
@@ -59,7 +58,7 @@ def _is_weighted(service: ServiceRecord) -> bool:
 def shares_of(weights: Sequence[float]) -> list[int]:
     if len(set(weights)) <= 1:
         return [1] * len(weights)
-    return [max(1, round(_MOST_SHARES * weight / max(weights))) for weight in weights]
+    return [max(1, round(MOST_SHARES * weight / max(weights))) for weight in weights]
 
 
 class Front:
@@ -118,16 +117,13 @@ class Front:
         self._note_urls(places, address)
 
     def publish(self, service: ServiceRecord) -> None:
-        settings, inputs = service.request.settings, self._run.local_inputs
-        policy = settings.policy
-        # Room for two revisions, each with a stand-in for every spot replica.
-        replicas = (policy.most + policy.num_overprovision) * (4 if policy.dynamic_ondemand_fallback else 2)
-        slots = max(8, replicas + settings.update.max_surge) * (_MOST_SHARES if _is_weighted(service) else 1)
+        inputs = self._run.local_inputs
         arguments = {
             "service_id": id_of(service.name),
             "definition": definition_of(service, inputs),
             "secret": secret_of(service, inputs),
-            "slot_count": slots,
+            "seats": seats_for(self._run, service),
+            "slots_per_seat": MOST_SHARES if _is_weighted(service) else 1,
         }
         try:
             places = self.client.call("publish", **arguments)
@@ -156,7 +152,8 @@ class Front:
                 return Load(0, 0, {upstream.cluster.name: 0 for upstream in (*rotation, *draining)})
             self.publish(stored)
             reply = tell({})
-        routes, troubles = self._open([upstream for upstream in rotation if upstream.id not in reply["serving"]])
+        new = [upstream for upstream in rotation if upstream.id not in reply["serving"]]
+        routes, troubles = self._open(id_of(service.name), new)
         deadline = time.monotonic() + _TUNNEL_SECONDS
         while routes:
             reply = tell(routes)
@@ -174,9 +171,10 @@ class Front:
         }
         return Load(reply["requests"], reply["in_flight"], serving, unreachable)
 
-    def _open(self, new: Sequence[Upstream]) -> tuple[dict[str, Route], dict[str, str]]:
+    def _open(self, service_id: str, new: Sequence[Upstream]) -> tuple[dict[str, Route], dict[str, str]]:
         def open_one(upstream: Upstream) -> Route:
-            return open_route(self._run, self.client, self._machine(), upstream.cluster, upstream.port, upstream.id)
+            replica, port = upstream.cluster, upstream.port
+            return open_route(self._run, self.client, self._machine(), replica, port, service_id, upstream.id)
 
         routes, troubles = {}, {}
         for upstream, outcome in zip(new, parallel_map(open_one, new), strict=True):

@@ -28,7 +28,13 @@ def connect(run: Run, cluster: ClusterRecord) -> Transport:
 
 
 def open_route(
-    run: Run, client: Client, gateway: ClusterRecord, replica: ClusterRecord, port: int, replica_id: str
+    run: Run,
+    client: Client,
+    gateway: ClusterRecord,
+    replica: ClusterRecord,
+    port: int,
+    service_id: str,
+    replica_id: str,
 ) -> Route:
     head, place = head_of(replica), replica.placement
     provider_type = run.providers.entry(place.provider).type
@@ -38,19 +44,22 @@ def open_route(
         with closing(connect(run, replica)) as transport:
             host = host_of(transport)
             if isinstance(host, SshTransport | OpenSshTransport):
-                key, loopback = client.call("prepare_tunnel", replica_id=replica_id)
-                login = _admit(host, head, f"{loopback}:{port}", key, is_near=gateway.placement.site == place.site)
-                return Route(host=loopback, port=port, login=login)
+                key, names = client.call("prepare_tunnel", service_id=service_id, replica_id=replica_id, port=port)
+                targets = [f"{name}:{port}" for name in names]
+                login = _admit(host, head, targets, key, is_near=gateway.placement.site == place.site)
+                return Route(host=names[0], port=port, login=login)
     if not (address := head.internal_ip or head.ip):
         raise SkyplanError("its provider reports no address for it")
     return Route(host=address, port=port, login=None)
 
 
-def _admit(host: SshTransport | OpenSshTransport, head: NodeRecord, target: str, key: str, *, is_near: bool) -> Login:
+def _admit(
+    host: SshTransport | OpenSshTransport, head: NodeRecord, targets: list[str], key: str, *, is_near: bool
+) -> Login:
     if not host.host_key:
         raise SkyplanError("its host key is not known, so the gateway could not tell it from another machine")
     script = authorized_keys_script() + shell_file(__file__, "admit.sh")
-    said = host.script(script, [head.id, target, key]).check("let the gateway in")
+    said = host.script(script, [head.id, key, *targets]).check("let the gateway in")
     user, _, sshd_port = said.strip().rpartition(" ")
     settings = host.settings
     addresses = [(settings.hostname, settings.port)]

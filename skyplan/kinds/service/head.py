@@ -1,7 +1,6 @@
 """What the controller asks of a replica's head node."""
 
 import json
-from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -53,8 +52,8 @@ class Head:
         request = {"port": port, "path": probe.path, "headers": probe.headers, "post_data": probe.post_data}
         return str(self._ask("run the probe", probe=request | {"timeout": probe.timeout_seconds}))
 
-    def free_port(self, only: int | None, taken: Collection[int]) -> int | None:
-        port: int | None = self._ask("look for a free port", only=only, taken=sorted(taken))
+    def free_port(self, ports: list[int]) -> int | None:
+        port: int | None = self._ask("look for a free port", ports=ports)
         return port
 
     def job(self) -> AgentJob | None:

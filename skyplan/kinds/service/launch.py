@@ -1,5 +1,6 @@
 """Makes one replica's cluster, or gives it a new revision, and starts its server."""
 
+import random
 import threading
 from collections.abc import Mapping
 from contextlib import closing
@@ -7,6 +8,7 @@ from contextlib import closing
 from skyplan.engine.run import HaltedError, Run
 from skyplan.jobs.submissions import address_of
 from skyplan.kinds.cluster.children import MissingSecretError, converge, inputs_of
+from skyplan.kinds.gateway.room import SPARE_PORTS, expected_ports
 from skyplan.setup.secrets import Masker
 from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.machines import Offer
@@ -97,12 +99,21 @@ class Launch:
 
         self._run.store.modify(ServiceRecord, self._service.uid, change)
 
+    def _ports_to_try(self, state: Recorded) -> list[int]:
+        """The gateway has room for one replica at each port that it expects, whatever its host."""
+        if not self._revision.can_take_any_port:
+            return [self._revision.port]
+        service = state.of(ServiceRecord).get(self._service.uid, self._service)
+        held = {replica.port for replica in service.progress.replicas}
+        return [port for port in expected_ports(service) if port not in held] + random.sample(SPARE_PORTS, 200)
+
     def _free_port(self, cluster: ClusterRecord) -> int:
         """On a port that is in use, another program would answer the probe and get the requests."""
         revision = self._revision
-        only = None if revision.can_take_any_port else revision.port
         with closing(Head(self._run, cluster)) as head, _choosing_a_port:
-            if (port := head.free_port(only, _ports_taken(self._run.store.read(), cluster))) is None:
+            state = self._run.store.read()
+            taken = _ports_taken(state, cluster)
+            if (port := head.free_port([each for each in self._ports_to_try(state) if each not in taken])) is None:
                 raise SkyplanError(
                     f"port {revision.port} is in use on its host, {_host_of(cluster)}. Have `run` listen on"
                     f" ${PORT_VARIABLE}, so that each replica gets a free port"

@@ -6,7 +6,6 @@ import contextlib
 import http.client
 import json
 import os
-import random
 import re
 import socket
 import sys
@@ -14,9 +13,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
-
-# Above Ray's ports, and below those that the kernel gives to outgoing connections.
-_SPARE_PORTS = range(20000, 30000)
 
 
 def _filled(value: Any, secret: Callable[[str], str | None]) -> Any:
@@ -72,9 +68,8 @@ def _is_free(port: int) -> bool:
     return True
 
 
-def free_port(only: int | None, taken: list[int]) -> int | None:
-    ports = [only] if only else random.sample(_SPARE_PORTS, 200)
-    return next((port for port in ports if port not in taken and _is_free(port)), None)
+def free_port(ports: list[int]) -> int | None:
+    return next(filter(_is_free, ports), None)
 
 
 if __name__ == "__main__":

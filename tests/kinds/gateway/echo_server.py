@@ -26,6 +26,8 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 1000\r\n\r\nfirst\n")
             self.rfile.read()
             hung_up.append(self.path)
+        elif self.path == "/silent":
+            self.rfile.read()
         elif self.path != "/drop":
             facts = {"pid": os.getpid(), "headers": dict(self.headers), "body": body.decode(), "hung_up": hung_up}
             text = json.dumps({**facts, "posts": posts}).encode()

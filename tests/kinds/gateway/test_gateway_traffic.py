@@ -169,7 +169,7 @@ def test_a_local_gateway_guards_streams_and_outlives_its_own_processes(project, 
 
 def test_replicas_on_hosts_are_reached_through_tunnels_that_can_do_nothing_else(project, sshd, isolated):
     body = service("lab", replicas=2, load_balancing_policy="round_robin")
-    body["service"]["load_balancer"] = {"session_affinity": {"header": "Session"}}
+    body["service"]["load_balancer"] = {"session_affinity": {"header": "Session"}, "stream_timeout_seconds": 5}
     top = {"providers": {"lab": sshd.pool(2)}, "gateway": {"tls": "internal"}}
     url = apply(project, {"web": body}, **top)["web"]
     token, trust, folder = token_of(project, "web"), project.run("services", "ca").out, node_folder(isolated)
@@ -179,6 +179,10 @@ def test_replicas_on_hosts_are_reached_through_tunnels_that_can_do_nothing_else(
 
     eventually(lambda: len({served_by(), served_by()}) == 2)
     assert len({served_by(Session="ada") for _ in range(6)}) == 1
+
+    # No request reads a file, and the replicas came with no reload.
+    assert "{file." not in (folder / "caddy.json").read_text()
+    assert (folder / "caddy.json").stat().st_mtime <= min(key.stat().st_mtime for key in folder.glob("tunnels/*/key"))
 
     host = sshd.hosts[0]
     admitted = (host.home / ".ssh/authorized_keys").read_text()
@@ -205,11 +209,12 @@ def test_replicas_on_hosts_are_reached_through_tunnels_that_can_do_nothing_else(
         assert [answer.json["body"] for answer in answers] == bodies
         acted_on = ask(url, token, trust=trust).json["posts"]
         assert sorted(word for word in acted_on if word != "x") == sorted(map(str, range(48)))
-    eventually(lambda: sum("127." in slot.read_text() for slot in folder.glob("slots/*[0-9]")) == 1)
+    eventually(lambda: len(list(folder.glob("127.*"))) == 1)
 
     # A POST that a server took, and did not answer, is not sent again.
     assert ask(url, token, "/drop", body="once", trust=trust).status == 502
     assert ask(url, token, trust=trust).json["posts"].count("once") == 1
+    assert ask(url, token, "/silent", trust=trust).status == 504
 
     project.run("destroy", "-y")
     assert sshd.files() == [] and not processes_under(isolated)

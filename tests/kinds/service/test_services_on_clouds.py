@@ -148,7 +148,7 @@ def test_replicas_on_two_providers_share_requests_by_their_gpus_and_get_a_lost_g
     (lost,) = isolated.glob("**/home/.skyplan/gateway")
     power_off(lost.parents[1])
     shutil.rmtree(lost.parents[2])
-    eventually(lambda: any("127." in slot.read_text() for slot in isolated.glob("**/gateway/slots/*[0-9]")), 120)
+    eventually(lambda: any(isolated.glob("**/gateway/slots/127.*")), 120)
     client = Client(project, "web")
     eventually(lambda: len(served(20)) == 2)
     assert project.actions() == {}

@@ -10,7 +10,7 @@ import base64
 import re
 from typing import Any
 
-from .slots import NOWHERE, check_seconds, dial, host_and_port, slots_of
+from .slots import NOWHERE, check_seconds, dials, host_and_port
 from .table import Certificate, GatewayError, Service, Settings, Table
 
 Json = dict[str, Any]
@@ -95,11 +95,12 @@ def _balancer(service_id: str, service: Service, health_port: int) -> Json:
     transport: Json = {"protocol": "http", "compression": False, "keep_alive": {"idle_timeout": "1s"}}
     transport["keep_alive"].update(max_idle_conns_per_host=256, probe_interval="30s")
     if definition["silence_seconds"]:
-        transport["read_timeout"] = _duration(definition["silence_seconds"])
+        # Caddy applies the first to TCP connections alone, and so not to tunnels.
+        transport["read_timeout"] = transport["response_header_timeout"] = _duration(definition["silence_seconds"])
     return {
         "handler": "reverse_proxy",
         **_KEEP_STREAMS,
-        "upstreams": [{"dial": dial(slot)} for slot in slots_of(service_id, service)],
+        "upstreams": [{"dial": dial} for dial in dials(service, service["seats"])],
         "transport": transport,
         # The user's own secret may be what the server itself asks for.
         "headers": {"request": {"delete": ["Authorization"]}} if definition["auth"] == "token" else None,
@@ -217,9 +218,13 @@ def _domain_server(table: Table) -> Json:
 
 def _health_server(port: int) -> Json:
     """It answers 200 for a slot that is filled. Asking the replicas is the controller's work."""
+    filled, empty = ([{"handler": "static_response", "status_code": status}] for status in (200, 503))
+    link = {"header_regexp": {"Slot": {"name": "link", "pattern": "^unix/([0-9.:]+)$"}}}
+    if_linked = {"match": [{"file": {"root": "slots", "try_files": ["{http.regexp.link.1}"]}}], "handle": filled}
     routes: list[Json] = [
-        {"match": [{"header": {"Slot": [NOWHERE]}}], "handle": [{"handler": "static_response", "status_code": 503}]},
-        {"handle": [{"handler": "static_response", "status_code": 200}]},
+        {"match": [link], "handle": [{"handler": "subroute", "routes": [if_linked, {"handle": empty}]}]},
+        {"match": [{"header": {"Slot": [NOWHERE]}}], "handle": empty},
+        {"handle": filled},
     ]
     return _server([f"127.0.0.1:{port}"], routes)
 
@@ -262,7 +267,8 @@ def configuration(table: Table) -> Json:
         servers["domain"] = _domain_server(table)
     log = {
         "writer": {"output": "file", "filename": "caddy.log", "roll_size_mb": 10, "roll_keep": 2},
-        "exclude": ["admin.api", "http.handlers.reverse_proxy.health_checker"],
+        # The proxy's own logger encodes every request, even with nothing to say. Errors are logged by the server.
+        "exclude": ["admin.api", "http.handlers.reverse_proxy"],
         # Any header, and a query, may hold a credential.
         "encoder": {
             "format": "filter",

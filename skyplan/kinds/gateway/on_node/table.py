@@ -70,7 +70,6 @@ class Route(TypedDict):
 
 class Replica(TypedDict):
     route: Route
-    slots: list[str]
     share: int
     """How many of its slots get new requests."""
     left_at: float
@@ -78,12 +77,21 @@ class Replica(TypedDict):
     reached: bool
 
 
+class Seat(TypedDict):
+    port: int | None
+    """The port that a tunnel in this seat leads to. Without one, it is for a replica that is reached directly."""
+    number: int
+    """No other seat on the gateway has both this number and this port."""
+    holder: str | None
+
+
 class Service(TypedDict):
     definition: Definition
     port: int
     token: str
     cookie_secret: str
-    slot_count: int
+    seats: list[Seat]
+    slots_per_seat: int
     replicas: dict[str, Replica]
 
 

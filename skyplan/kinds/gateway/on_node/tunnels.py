@@ -2,18 +2,13 @@
 
 A plain forward accepts a connection before it knows whether the far end will, so a request to a dead server would be
 lost. These tunnels speak SOCKS, which answers only once the server has accepted, and Caddy sends nothing before that.
-
-Caddy asks a SOCKS proxy on a Unix socket for the host and port that the socket's path spells. So each tunnel's socket
-is named `HOST:PORT`, where HOST is a spelling of 127.0.0.1 that no other tunnel has, such as 127.0.00.01.
 """
 
 from __future__ import annotations
 
-import itertools
 import os
 import socket
 import time
-from contextlib import suppress
 
 from . import processes
 from .table import GatewayError, Login, Route, read_text, write_whole
@@ -27,22 +22,10 @@ _OPTIONS = (
 )
 _REFUSAL_SECONDS = 1
 _NOT_UP = "the tunnel is not up yet"
-# The longest name must fit in the address of a Unix socket.
-_ZEROS = ["0" * count for count in range(1, 26)]
 
 
-def socket_name(route: Route) -> str:
-    return f"{route['host']}:{route['port']}"
-
-
-def own_host(replica_id: str) -> str:
-    """Each spelling has a leading zero, so Go takes it for a name and not for loopback, which it would not proxy."""
-    path = f"tunnels/{replica_id}/host"
-    if not os.path.exists(path):
-        taken = {read_text(f"tunnels/{other}/host") for other in os.listdir("tunnels")}
-        spellings = (f"127.{a}.{b}.{c}1" for a, b, c in itertools.product(_ZEROS, repeat=3))
-        write_whole(path, next(host for host in spellings if host not in taken), durable=True)
-    return read_text(path)
+def socket_of(replica_id: str) -> str:
+    return f"tunnels/{replica_id}/socket"
 
 
 def make_key(replica_id: str) -> str:
@@ -65,19 +48,15 @@ def discard(replica_id: str) -> None:
 
     if os.path.isdir(folder := f"tunnels/{replica_id}"):
         processes.end(f"{folder}/lock")
-        host = read_text(f"{folder}/host")
-        for name in os.listdir():
-            if name.startswith(f"{host}:"):
-                os.unlink(name)
         shutil.rmtree(folder)
 
 
-def _knock(route: Route) -> bool:
+def _knock(replica_id: str, route: Route) -> bool:
     """Whether the tunnel is up. It asks for the far port by SOCKS 4a, and ssh says in its output if that is closed."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(0)
         try:
-            connection.connect(socket_name(route))
+            connection.connect(socket_of(replica_id))
             connection.send(b"\4\1%s\0\0\0\1\0%s\0" % (route["port"].to_bytes(2, "big"), route["host"].encode()))
         except BlockingIOError:
             return True
@@ -102,14 +81,12 @@ class Tunnel:
         self._last_words = _NOT_UP
 
     def _start(self) -> None:
-        login, route, folder = self._login, self._route, self._folder
+        login, folder = self._login, self._folder
         host, port = login["addresses"][self._failures % len(login["addresses"])]
         write_whole(f"{folder}/known_hosts", f"replica {login['host_key']}\n")
         argv = ["ssh", "-N", "-F", "/dev/null", *(f"-o{option}" for option in _OPTIONS.split())]
         argv += ["-i", f"{folder}/key", f"-oUserKnownHostsFile={folder}/known_hosts", "-l", login["user"]]
-        argv += ["-D", f"./{folder}/socket", "-p", str(port), "--", host]
-        with suppress(FileExistsError):
-            os.symlink(f"{folder}/socket", socket_name(route))
+        argv += ["-D", f"./{socket_of(self._id)}", "-p", str(port), "--", host]
         processes.start(argv, f"{folder}/lock", f"{folder}/output")
         self._not_before = time.monotonic() + min(0.25 * 2**self._failures, 5)
         self._failures = self._failures % 100 + 1
@@ -123,7 +100,7 @@ class Tunnel:
     def tend(self) -> bool:
         """Keeps it up, and notes what is wrong with it. Returns whether that has changed."""
         now = time.monotonic()
-        if is_up := _knock(self._route):
+        if is_up := _knock(self._id, self._route):
             self._failures = 0
         elif now >= self._not_before and not processes.is_running(f"{self._folder}/lock"):
             self._start()

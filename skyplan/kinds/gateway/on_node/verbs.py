@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import socket
 import time
+from collections import Counter
 from typing import Any
 
 from . import caddy, processes, slots, tunnels
@@ -15,6 +16,7 @@ from .table import (
     GatewayError,
     Replica,
     Route,
+    Seat,
     Service,
     Settings,
     Table,
@@ -113,9 +115,14 @@ def _new_token() -> str:
     return os.urandom(32).hex()
 
 
-def publish(service_id: str, definition: Definition, secret: str | None, slot_count: int) -> dict[str, Any]:
+def publish(
+    service_id: str, definition: Definition, secret: str | None, seats: list[int | None], slots_per_seat: int
+) -> dict[str, Any]:
+    """`seats` has the port of each seat that it needs. It keeps any others that it has."""
     table = read_table()
-    new = Service(definition=definition, port=0, token="", cookie_secret=_new_token(), slot_count=0, replicas={})
+    new = Service(
+        definition=definition, port=0, token="", cookie_secret=_new_token(), seats=[], slots_per_seat=1, replicas={}
+    )
     service = table["services"].setdefault(service_id, new)
     if service["definition"]["auth"] != definition["auth"]:
         service["token"] = ""
@@ -126,21 +133,28 @@ def publish(service_id: str, definition: Definition, secret: str | None, slot_co
         if not service["token"]:
             raise GatewayError("the secret that `auth` names is not set. Export it, and apply again")
     service["definition"] = definition
-    service["slot_count"] = max(service["slot_count"], slot_count)
+    service["slots_per_seat"] = max(service["slots_per_seat"], slots_per_seat)
+    for port, count in (Counter(seats) - Counter(seat["port"] for seat in service["seats"])).items():
+        slots.add_seats(table, service, port, count)
     _give_ports(table, set())
     caddy.configure(table)
     return _places(table)
+
+
+def _vacate(service: Service, seat: Seat) -> None:
+    if holder := seat["holder"]:
+        seat["holder"] = None
+        service["replicas"].pop(holder, None)
+        tunnels.discard(holder)
 
 
 def withdraw(service_id: str) -> None:
     table = read_table()
     if service := table["services"].pop(service_id, None):
         caddy.configure(table, running=processes.is_running("caddy.lock"))
-        for replica_id in service["replicas"]:
-            tunnels.discard(replica_id)
-        for slot in os.listdir("slots"):
-            if slot.startswith(service_id):
-                os.unlink(f"slots/{slot}")
+        for seat in service["seats"]:
+            _vacate(service, seat)
+        slots.remove(service)
 
 
 def token(service_id: str, rotate: bool) -> str:
@@ -156,21 +170,22 @@ def authority() -> str:
     return read_text("storage/pki/authorities/local/root.crt")
 
 
-def prepare_tunnel(replica_id: str) -> tuple[str, str]:
-    """The tunnel's public key, and the host that it will ask for."""
-    return tunnels.make_key(replica_id), tunnels.own_host(replica_id)
+def _seat_for(table: Table, service: Service, replica_id: str, port: int | None) -> Seat:
+    free = [seat for seat in service["seats"] if seat["port"] == port and not seat["holder"]]
+    if not (seats := slots.held_by(service, replica_id) or free):
+        # The room that `publish` leaves should prevent this reload.
+        seats = slots.add_seats(table, service, port, 1)
+        caddy.configure(table)
+    seats[0]["holder"] = replica_id
+    return seats[0]
 
 
-def _give_slots(service_id: str, service: Service, replica: Replica) -> bool:
-    """Returns whether the service had too few, which the room that `publish` leaves should prevent."""
-    grown = False
-    while len(replica["slots"]) < replica["share"]:
-        used = {slot for other in service["replicas"].values() for slot in other["slots"]}
-        if free := [slot for slot in slots.slots_of(service_id, service) if slot not in used]:
-            replica["slots"].append(free[0])
-        else:
-            service["slot_count"], grown = 2 * service["slot_count"] + 4, True
-    return grown
+def prepare_tunnel(service_id: str, replica_id: str, port: int) -> tuple[str, list[str]]:
+    """Gives the replica a seat. Returns the tunnel's public key, and the hosts that it may ask for."""
+    table = read_table()
+    seat = _seat_for(table, _service(table, service_id), replica_id, port)
+    write_table(table)
+    return tunnels.make_key(replica_id), slots.hosts_of(seat)
 
 
 def _trouble(replica_id: str, replica: Replica) -> str | None:
@@ -192,25 +207,28 @@ def sync(service_id: str, shares: dict[str, int], routes: dict[str, Route]) -> d
     """Give each replica its share of the slots, where 0 drains it, and drop all others. `routes` adds new ones."""
     table, now = read_table(), time.monotonic()
     service = _service(table, service_id)
-    replicas, grown = service["replicas"], False
-    for replica_id in replicas.keys() - shares.keys():
-        del replicas[replica_id]
-        tunnels.discard(replica_id)
+    replicas = service["replicas"]
+    for seat in service["seats"]:
+        if seat["holder"] not in shares:
+            _vacate(service, seat)
     for replica_id, route in routes.items():
-        replicas.setdefault(replica_id, Replica(route=route, slots=[], share=0, left_at=0, reached=False))
+        if not route["login"]:
+            _seat_for(table, service, replica_id, None)
+        elif not slots.held_by(service, replica_id):
+            raise GatewayError("another command took a replica out of rotation while its tunnel was being opened")
+        replicas.setdefault(replica_id, Replica(route=route, share=0, left_at=0, reached=False))
     for replica_id, replica in replicas.items():
         if replica["share"] and not shares[replica_id]:
             replica["left_at"] = now
         replica["share"] = shares[replica_id]
-        grown |= _give_slots(service_id, service, replica)
     troubles = {key: why for key, replica in replicas.items() if replica["share"] and (why := _trouble(key, replica))}
-    if grown:
-        caddy.configure(table)
     write_table(table)
     slots.fill(table)
     ended, in_flight = caddy.counts(service_id)
     by_slot = caddy.requests_by_slot()
-    serving = {key: sum(by_slot.get(slots.dial(slot), 0) for slot in each["slots"]) for key, each in replicas.items()}
+    serving = {
+        key: sum(by_slot.get(dial, 0) for dial in slots.dials(service, slots.held_by(service, key))) for key in replicas
+    }
     reply = {"requests": ended + in_flight, "in_flight": max(in_flight, sum(serving.values())), "troubles": troubles}
     for replica_id, replica in replicas.items():
         # Until a health check has found its slot empty, a request may still take an open connection to it.
