@@ -1,5 +1,6 @@
 import pytest
 
+from tests.server.conftest import database, postgresql  # noqa: F401
 from tests.support.server import TeamServer
 
 
