@@ -47,16 +47,14 @@ class FrozenError(StageError):
 class Deadline:
     """The node enforces a stage's `timeout`. This is for a node that fails to, as when the stage cannot be killed."""
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, script: str) -> None:
         self._stage = stage
         # As in stage.sh: the pauses between attempts, and a few seconds to end each.
         pauses = sum(min(2**failures, 30) for failures in range(stage.retries))
-        attempts = (stage.retries + 1) * ((stage.timeout or math.inf) + 5)
+        # A script that names the package manager may first wait ten minutes for its lock.
+        lock = 600 if re.search(r"\b(apt|dpkg)\b", script, re.ASCII) else 0
+        attempts = (stage.retries + 1) * (lock + (stage.timeout or math.inf) + 5)
         self._at = time.monotonic() + attempts + pauses + connection_patience()
-
-    def notice(self, line: str) -> None:
-        if line.startswith("skyplan: waiting up to 10 minutes"):
-            self._at += 600
 
     def check(self) -> None:
         if time.monotonic() > self._at:
@@ -102,13 +100,8 @@ def run_stage(
     """`show` gets each line of output and returns it masked. With `again`, a marker does not stop the stage."""
     stage, host = step.stage, link.host
     assert stage
-    deadline = Deadline(stage)
-
-    def show_line(line: str) -> str:
-        deadline.notice(line)
-        return show(line)
-
-    lines = Lines(show_line)
+    deadline = Deadline(stage, script)
+    lines = Lines(show)
     runner = node_script("launch.sh", "stage.sh")
     options = f"{math.ceil(stage.timeout or 0)} {stage.retries} {flag(step.every_boot)}"
     # The token makes a call that is repeated after a broken connection the same call.
