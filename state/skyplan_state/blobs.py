@@ -4,20 +4,16 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
+from .bucket_folder import BucketFolder
 from .database import StateError
-from .objects import first_line
 
 if TYPE_CHECKING:
     from .objects import ObjectStore
-
-_PART_BYTES = 8 * 2**20
-# S3 takes 10,000.
-_MOST_PARTS = 9000
 
 
 class Blobs:
@@ -77,6 +73,10 @@ class Blobs:
                     other.put(key, content)
 
 
+def _backend_error(what: str, key: str, cause: str) -> StateError:
+    return StateError(f"cannot {what} {key} in the backend: {cause}", "Check the bucket and your credentials.")
+
+
 class SharedBlobs(Blobs):
     """In the backend's bucket. The folder is a cache, so a key must never get other content."""
 
@@ -86,47 +86,26 @@ class SharedBlobs(Blobs):
         self._prefix = prefix
 
     @cached_property
-    def _bucket(self) -> "ObjectStore":
-        return self._open_bucket()
-
-    @contextmanager
-    def _bucket_failures(self, what: str, key: str) -> Iterator[None]:
-        from obstore.exceptions import BaseError
-
-        try:
-            yield
-        except (BaseError, OSError) as error:
-            message = f"cannot {what} {self._prefix}{key} in the backend: {first_line(error)}"
-            raise StateError(message, "Check the bucket and your credentials.") from None
+    def _bucket(self) -> BucketFolder:
+        return BucketFolder(self._open_bucket(), self._prefix, _backend_error)
 
     def has(self, key: str) -> bool:
-        with self._bucket_failures("look for", key), suppress(FileNotFoundError):
-            return bool(self._bucket.head(self._prefix + key))
-        return False
+        return self._bucket.size(key) is not None
 
     def put(self, key: str, content: IO[bytes]) -> None:
         super().put(key, content)
         path = self.folder / key
-        with self._bucket_failures("write", key):
-            self._bucket.put(self._prefix + key, path, chunk_size=max(_PART_BYTES, path.stat().st_size // _MOST_PARTS))
+        self._bucket.write(key, path, path.stat().st_size)
 
     def path(self, key: str) -> Path:
         if not super().has(key):
-            with self._writing(key) as draft, self._bucket_failures("read", key):
-                # The client's time limit is for a whole request, so a large blob is read in parts.
-                size = self._bucket.head(self._prefix + key)["size"]
-                for start in range(0, size, _PART_BYTES):
-                    draft.write(
-                        self._bucket.get_range(self._prefix + key, start=start, end=min(size, start + _PART_BYTES))
-                    )
+            with self._writing(key) as draft:
+                shutil.copyfileobj(self._bucket.reader(key), draft)
         return self.folder / key
 
     def keys(self, prefix: str) -> list[str]:
-        with self._bucket_failures("list", prefix):
-            found = self._bucket.list(self._prefix + prefix).collect()
-        return sorted(item["path"].removeprefix(self._prefix) for item in found)
+        return self._bucket.keys(prefix)
 
     def delete(self, key: str) -> None:
-        with self._bucket_failures("delete", key), suppress(FileNotFoundError):
-            self._bucket.delete(self._prefix + key)
+        self._bucket.delete(key)
         super().delete(key)
