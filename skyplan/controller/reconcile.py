@@ -12,6 +12,7 @@ from typing import Any
 
 from skyplan.concurrency.threads import parallel_map
 from skyplan.engine.events import Event, EventKind
+from skyplan.engine.preconditions import StaleError
 from skyplan.engine.run import Run
 from skyplan.jobs.agent_client import AgentJob, NoAgentError
 from skyplan.jobs.submissions import with_outcome
@@ -248,7 +249,18 @@ class Reconciler:
                 if uid in claimed and uid not in repairs:
                     store.release(frozenset([record.address]))
                     self._watch_again(record.name)
-            self._repair(session, repairs)
+            try:
+                self._repair(session, repairs)
+            except StaleError:
+                if len(repairs) == 1:
+                    raise
+                self._repair_in_turn(store, repairs)
+
+    def _repair_in_turn(self, store: Store, needs: Mapping[str, Need]) -> None:
+        """Each was planned alone, so together they may pass a limit that has room for some of them."""
+        for uid, need in needs.items():
+            with session_on(self.project, store) as session:
+                self._repair(session, {uid: need})
 
     def _remember(self, run: Run, event: str) -> None:
         self.say(event)

@@ -121,3 +121,17 @@ def test_a_finished_job_is_not_run_again_on_a_repaired_head(workspace, tmp_path)
     workspace.run("reconcile", "--once")
     assert workspace.status("c")["status"] == "running"
     assert statuses(workspace, "c") == [] and workspace.actions() == {}
+
+
+def test_it_repairs_as_many_clusters_as_the_policy_has_room_for(workspace):
+    recovering = local("sleep 600", {"job_recovery": "failover"})
+    workspace.spec({"policy": {"max_nodes": 2}}, a=recovering, b=recovering)
+    workspace.apply()
+    for name in "ab":
+        eventually(lambda name=name: statuses(workspace, name) == ["running"])
+        lose(workspace, name)
+    workspace.spec({"policy": {"max_nodes": 2}}, a=recovering, b=recovering, other=local())
+    workspace.run("apply", "-y", "--target", "other")
+    ended = workspace.run("reconcile", "--once", status=1)
+    said = ended.out + ended.err
+    assert said.count(": repaired") == 1 and "policy.max_nodes" in said, said
