@@ -21,6 +21,7 @@ SUITES = {
     "ray": (launching.ray, [installs.RAY_WHEELS]),
     "edit": (edit.many_files, []),
     "cloud": (provisioning.parallel_map, ["tofu"]),
+    "unchanged": (provisioning.unchanged, []),
     "queue": (queues.long_queue, []),
     "slots": (slots.busy_slots, []),
     "gateway": (gateway.requests, ["skypilot"]),

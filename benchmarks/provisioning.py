@@ -64,18 +64,33 @@ def _tofu(folder, installed):
     return installed / "bin/tofu"
 
 
+def _write_hundred_nodes(folder):
+    machine = {"infra": "aws/us-east-1", "instance_type": "t3.micro", "image_id": "ami-12c6146b"}
+    write_spec(folder, {f"c{index}": {"num_nodes": 10, "resources": machine} for index in range(10)})
+
+
+def unchanged(folder, results):
+    moto = Moto()
+    _write_hundred_nodes(folder)
+    moto.reset(folder)
+    run([SKYPLAN, "apply", "-y"], folder)
+    tools = {
+        "boto3, listing only": [sys.executable, PEERS / "list_only.py"],
+        "skyplan": [SKYPLAN, "plan", "--detailed-exitcode"],
+    }
+    for _ in results.rounds:
+        for tool, argv in tools.items():
+            results.add("plan, no changes", tool, moto.counted(argv, folder))
+
+
 def parallel_map(folder, results):
     moto, ours, theirs = Moto(), folder / "skyplan", folder / "tofu"
-    machine = {"infra": "aws/us-east-1", "instance_type": "t3.micro", "image_id": "ami-12c6146b"}
-    write_spec(ours, {f"c{index}": {"num_nodes": 10, "resources": machine} for index in range(10)})
+    _write_hundred_nodes(ours)
     tofu = _tofu(theirs, results.peers / "tofu") if results.peers else None
     for round_number in results.rounds:
         moto.reset(folder)
         results.add("apply", "skyplan", moto.counted([SKYPLAN, "apply", "-y"], ours))
         results.add("plan, no changes", "skyplan", moto.counted([SKYPLAN, "plan", "--detailed-exitcode"], ours))
-        results.add(
-            "plan, no changes", "boto3, listing only", moto.counted([sys.executable, PEERS / "list_only.py"], ours)
-        )
         results.add("destroy", "skyplan", moto.counted([SKYPLAN, "destroy", "-y"], ours))
         # OpenTofu takes minutes, most of them in fixed waits, so it applies and destroys once at each setting.
         for parallelism in (100, 10) if tofu and round_number == 0 else ():

@@ -1,14 +1,12 @@
 """boto3's clients, with the provider's credentials."""
 
 import ipaddress
-import os
 import random
 import re
 import shlex
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -20,7 +18,6 @@ from .errors import LOG_IN, THROTTLED, translated
 
 if TYPE_CHECKING:
     import boto3
-    from botocore.loaders import Loader
     from mypy_boto3_ec2 import EC2Client
     from mypy_boto3_ec2.type_defs import FilterTypeDef, TagTypeDef
 
@@ -29,24 +26,19 @@ T = TypeVar("T")
 _SESSION_MUTEX = threading.RLock()
 
 
-@cache
-def _loader() -> "Loader":
-    """One for the process, since it keeps EC2's model, which is slow to parse."""
-    from botocore.loaders import create_loader
-
-    return create_loader(os.environ.get("AWS_DATA_PATH"))
-
-
 def _new_session(caller: Caller, profile: str | None = None, credentials: Any = None) -> "boto3.Session":
     import boto3
     from botocore.credentials import CredentialResolver
 
+    from .loading import read_timestamp, shared_loader
+
     core = botocore_session(caller)
-    core.register_component("data_loader", _loader())
+    core.register_component("data_loader", shared_loader())
+    core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=read_timestamp)
     if credentials:
         core.register_component("credential_provider", CredentialResolver([credentials]))
     session = boto3.Session(botocore_session=core, profile_name=profile)
-    paths = _loader().search_paths
+    paths = shared_loader().search_paths
     paths[:] = dict.fromkeys(paths)
     return session
 
