@@ -1,8 +1,6 @@
 """Whom an operation acts for. It is a value, so that one process can act for several people."""
 
-import getpass
 import os
-import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,11 +55,13 @@ class Caller:
     @classmethod
     def of_process(cls) -> Self:
         """Only the entry points call this: the command line, `skyplan.load`, and a plugin's own tests."""
+        import getpass
+
         try:
             login = getpass.getuser()
         except (KeyError, OSError):
             login = str(os.getuid())
-        return cls(f"{login}@{socket.gethostname()}", Path(os.path.expanduser("~")), os.environ)
+        return cls(f"{login}@{os.uname().nodename}", Path(os.path.expanduser("~")), os.environ)
 
     def path(self, written: str) -> Path:
         if written == "~" or written.startswith("~/"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 from pydantic import Field
@@ -60,6 +61,20 @@ class Record(Model):
 
 RECORD_TYPES: dict[str, type[Record]] = {}
 RecordT = TypeVar("RecordT", bound=Record)
+# A project that has none of these kinds does not pay for importing them. Each has its record in that module.
+ON_DEMAND: dict[str, str] = {
+    KindName.CONTROLLER: "controller_records",
+    KindName.GATEWAY: "gateway",
+    KindName.JOB: "jobs",
+    KindName.POOL: "pools",
+    KindName.SERVICE: "service_records",
+}
+
+
+def record_type_of(kind: str) -> type[Record] | None:
+    if kind in ON_DEMAND:
+        import_module(f".{ON_DEMAND[kind]}", __package__)
+    return RECORD_TYPES.get(kind)
 
 
 class NodeRecord(Node):

@@ -149,7 +149,7 @@ class ServiceRecord(Record):
     protected: bool = False
     doomed: bool = False
     """An apply has begun to remove it."""
-    progress: Progress = Progress()
+    progress: Progress = Field(default_factory=Progress)
 
     @property
     def revisions(self) -> dict[int, Revision]:

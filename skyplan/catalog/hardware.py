@@ -1,7 +1,6 @@
 """Turns a price file's rows into whole machines, with the facts in hardware.toml."""
 
 import re
-import tomllib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -21,6 +20,8 @@ def facts_text() -> str:
 
 @cache
 def _facts() -> dict[str, Any]:
+    import tomllib
+
     return tomllib.loads(facts_text())
 
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from skyplan_schemas.addresses import KindName
 from skyplan_schemas.errors import SkyplanError
 from skyplan_schemas.states import Power
 
@@ -83,6 +82,7 @@ def carry_out(
     from skyplan.render.progress import progress
     from skyplan.render.status import failure_lines, outcome_lines
     from skyplan.render.terminal import show
+    from skyplan_schemas.addresses import KindName
     from skyplan_schemas.plan import Action, NoticeCode
     from skyplan_state.home import private_folder
 

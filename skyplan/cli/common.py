@@ -120,6 +120,11 @@ def _pairs(flag: str, words: list[str] | None, *, from_environment: bool = True)
     return pairs
 
 
+@functools.cache
+def _parameters_of(flags: type[Common]) -> list[inspect.Parameter]:
+    return list(inspect.signature(flags).parameters.values())
+
+
 def command(
     app: typer.Typer, name: str | None = None, *, example: str, **settings: Any
 ) -> Callable[[Command], Command]:
@@ -128,7 +133,7 @@ def command(
     def register(function: Command) -> Command:
         first, *own = inspect.signature(function).parameters.values()
         flags = TaskFlags if first.annotation is TaskFlags else Common
-        shared = list(inspect.signature(flags).parameters.values())
+        shared = _parameters_of(flags)
 
         @functools.wraps(function)
         def run(ctx: typer.Context, **values: Any) -> None:

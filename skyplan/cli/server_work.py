@@ -1,6 +1,5 @@
 """`runs` and `plans`: the work of a project on a team server."""
 
-import hashlib
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -112,6 +111,8 @@ def list_plans(
 
 def _shown(project: "RemoteProject", plan_id: str, format: PlanFormat) -> "PlanInfo":
     """Its digest is that of the text that was printed, so a decision is about what its maker saw."""
+    import hashlib
+
     from skyplan.operations.saved_plan import parse_plan
     from skyplan.remote import runs
     from skyplan.remote.saved_plans import stored_text

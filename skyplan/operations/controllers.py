@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from skyplan.engine.run import Run
-from skyplan.kinds import all_kinds
+from skyplan.kinds import kinds_for
 from skyplan.provider.registry import Providers
 from skyplan_schemas.addresses import cluster_address
 from skyplan_schemas.claims import Claim
@@ -30,15 +30,16 @@ _MOST_LOG_BYTES = 10 * 2**20
 
 
 def has_work(state: Recorded) -> bool:
-    return any(kind.has_work(state) for kind in all_kinds().values())
+    return any(kind.has_work(state) for kind in kinds_for(state.resources).values())
 
 
 def needs_controller(state: Recorded) -> bool:
-    return any(kind.depends_on_controller(state) for kind in all_kinds().values())
+    return any(kind.depends_on_controller(state) for kind in kinds_for(state.resources).values())
 
 
 def adds_work(plan: Plan) -> bool:
-    return any(all_kinds()[change.kind].adds_work(change) for change in plan.changes)
+    kinds = kinds_for(change.kind for change in plan.changes)
+    return any(kinds[change.kind].adds_work(change) for change in plan.changes)
 
 
 def starts_by_itself(project: Project) -> bool:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from skyplan.kinds import all_kinds
+from skyplan.kinds import kinds_for
 from skyplan.provider.registry import Providers
 from skyplan.setup.files.listings import Listings
 from skyplan.setup.local_inputs import LocalInputs
+from skyplan.spec.blocks import TASK_BLOCKS
 from skyplan.spec.document import Document, find_spec, folder_of, open_document
 from skyplan.spec.inputs import Inputs
 from skyplan.spec.load import Loaded, load_spec
@@ -63,7 +64,8 @@ class Project:
     def _loaded(self) -> Loaded:
         if self.document is None:
             raise self._broken.error if self._broken else SkyplanError(*NO_SPEC)
-        return load_spec(self.document, self.inputs, all_kinds().values())
+        written = [kind for block, kind in TASK_BLOCKS.items() if block in self.document.joined.tree]
+        return load_spec(self.document, self.inputs, kinds_for(written).values())
 
     @property
     def desired(self) -> Desired:
@@ -139,7 +141,7 @@ class Project:
     @cached_property
     def home(self) -> StateHome:
         # Each kind brings the type of its records.
-        all_kinds()
+        kinds_for(())
         local = self.local_home
         if self.backend is None:
             return local

@@ -2,15 +2,18 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from skyplan.engine.events import Event, Outcome
 from skyplan.provider import CredentialsError
 from skyplan_schemas.plan import Plan
-from skyplan_schemas.status import Status
 from skyplan_schemas.world import Options
 
 from .project import Project
 from .session import DEFAULT_PARALLELISM, ApplyOptions, claimed_plan, reading
+
+if TYPE_CHECKING:
+    from skyplan_schemas.status import Status
 
 
 def plan(
@@ -56,7 +59,7 @@ def apply(
         return session.apply(plan, options)
 
 
-def status(project: Project, *, refresh: bool = False) -> Status:
+def status(project: Project, *, refresh: bool = False) -> "Status":
     """The clusters as last recorded or, with `refresh`, as their providers see them now.
 
     It asks the heads of servers, and records how a `run` ended if the state is free.

@@ -11,12 +11,12 @@ from skyplan.catalog.market import Market
 from skyplan.catalog.recorded_prices import with_on_demand_prices
 from skyplan.engine.events import Listener, Outcome
 from skyplan.engine.guards import guarded_losses
-from skyplan.engine.kind import Seen
+from skyplan.engine.kind import Kinds, Seen
 from skyplan.engine.observe import Observer
 from skyplan.engine.planner import make_plan
 from skyplan.engine.preconditions import AGAIN, StaleError, check_applicable, claim_plan
 from skyplan.engine.run import Access
-from skyplan.kinds import all_kinds
+from skyplan.kinds import all_kinds, kinds_for
 from skyplan.kinds.cluster.planning.absorb import Absorbed, absorb
 from skyplan.kinds.cluster.planning.references import addresses_in
 from skyplan.provider.registry import Providers
@@ -65,7 +65,7 @@ def output_values(state: Recorded) -> dict[str, str | None]:
 
 
 def sites_to_try(plan: Plan) -> set[Site]:
-    kinds = all_kinds()
+    kinds = kinds_for(change.kind for change in plan.changes)
     creating = [
         change
         for change in plan.changes
@@ -80,7 +80,6 @@ class Session:
     def __init__(self, project: Project, state: Recorded, store: Store | None = None) -> None:
         self.project = project
         self.store = store
-        self.kinds = all_kinds()
         self.stored = state
         """The state as it was read."""
         state = with_on_demand_prices(with_seen_outcomes(project, state))
@@ -100,6 +99,10 @@ class Session:
         self._observed_at: float | None = None
         self._made: Plan | None = None
         self._claimed: Plan | None = None
+
+    @property
+    def kinds(self) -> Kinds:
+        return all_kinds()
 
     def close(self) -> None:
         self.providers.close()
@@ -150,17 +153,17 @@ class Session:
             if now.version_of(record) != then.version_of(record)
         }
 
-    def _after_looking_further(self, plan: Plan, world: World) -> Plan:
+    def _after_looking_further(self, plan: Plan, world: World, kinds: Kinds) -> Plan:
         """Before creating anywhere, or saying that nothing is left, look for machines that this state lacks."""
         observation = world.observation
         sites = self.places_to_look(world.desired) if world.options.destroy else sites_to_try(plan)
         if unlisted := sites - observation.views.keys() - observation.silent.keys():
             needed = {change.placement.provider for change in plan.changes if change.placement}
             world = replace(world, observation=self.observer.look(unlisted, needed))
-            plan = make_plan(world, self.kinds)
-        answers = {name: found for name, kind in self.kinds.items() if (found := kind.look(plan, world, self.access))}
+            plan = make_plan(world, kinds)
+        answers = {name: found for name, kind in kinds.items() if (found := kind.look(plan, world, self.access))}
         if answers:
-            plan = make_plan(replace(world, observation=replace(world.observation, answers=answers)), self.kinds)
+            plan = make_plan(replace(world, observation=replace(world.observation, answers=answers)), kinds)
         return plan
 
     def plan(self, desired: Desired, options: Options, *, refresh: bool = True, offline: bool = False) -> Plan:
@@ -173,9 +176,10 @@ class Session:
         if refresh and not (options.destroy or options.park):
             observation = with_heads(self, observation)
         world = replace(self.world(observation, desired, market), options=options)
-        plan = make_plan(world, self.kinds)
+        kinds = kinds_for([*desired.requests, *self.state.resources])
+        plan = make_plan(world, kinds)
         if refresh:
-            plan = self._after_looking_further(plan, world)
+            plan = self._after_looking_further(plan, world, kinds)
         self.refuse_guarded(plan)
         used = sorted({site.provider for site in sites_to_try(plan)} | self.state.providers.keys())
         entries = {

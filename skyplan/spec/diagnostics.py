@@ -9,10 +9,11 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from skyplan_schemas.errors import Problem, did_you_mean
+from skyplan_schemas.project_keys import ProjectKeys
 
 from .credentials import without_credentials
 from .expressions import Unresolved
-from .misplaced import model_in, where_it_goes
+from .misplaced import model_in, where_it_goes, whole_spec
 from .tree import items_of, key_in, place_of
 
 Checked = TypeVar("Checked", bound=BaseModel)
@@ -79,6 +80,8 @@ def fault_of(rule: Callable[[str], object], text: str) -> tuple[str, str] | None
 
 
 def _unknown_key(key: str, model: type[BaseModel]) -> tuple[str, str]:
+    if model is ProjectKeys:
+        model = whole_spec()
     keys = model.model_fields
     # "port" is a key elsewhere too, but beside "ports" it is a slip of the pen.
     elsewhere = "" if get_close_matches(key, keys, cutoff=0.85) else where_it_goes(key, model)

@@ -10,7 +10,6 @@ from skyplan_schemas.caller import Caller
 from skyplan_schemas.cluster import Cluster
 from skyplan_schemas.errors import Place, Problem, ProblemsError, SkyplanError, did_you_mean
 from skyplan_schemas.spec import Backend
-from skyplan_schemas.top_level import Spec
 
 from .blocks import NAMED_BLOCKS
 from .diagnostics import check, fault_of
@@ -20,6 +19,7 @@ from .finding import find_spec, includer_of
 from .includes import Joined, join
 from .inputs import Inputs
 from .merge import merge
+from .misplaced import whole_spec
 from .task_files import TaskFile, with_needs
 from .tree import Map, as_tree, items_of, place_of
 from .variables import variable_values
@@ -52,10 +52,14 @@ class Document:
             return _as_project(self.task_file)
         return join(self.path, self.tree, Scope(self.caller.environ, self.variables, []), self.caller)
 
+    @cached_property
+    def folder(self) -> Path:
+        return folder_of(self.path)
+
     @property
     def paths_from(self) -> Path:
         """Where relative paths start. For a task file that is the current folder, as in SkyPilot."""
-        return Path.cwd() if self.task_file else folder_of(self.path)
+        return Path.cwd() if self.task_file else self.folder
 
 
 def _as_project(file: TaskFile) -> Joined:
@@ -101,7 +105,8 @@ def open_document(path: Path, inputs: Inputs, text: str | None = None) -> Docume
     if faults or unresolved:
         # A misspelt key at the top is the likely cause, so it is reported along with the rest.
         others: list[Problem] = []
-        check(Spec, {key: None for key in tree if key not in Spec.model_fields} | {"project": "x"}, "", others)
+        spec = whole_spec()
+        check(spec, {key: None for key in tree if key not in spec.model_fields} | {"project": "x"}, "", others)
         raise ProblemsError([*problems, *faults, *([] if is_task else others)])
     return Document(path, inputs.caller, tree, str(project), backend, variables, file if is_task else None, problems)
 
@@ -116,7 +121,7 @@ def _project_faults(project: object, tree: Map) -> list[Problem]:
 
 def _project_keys_in_task(tree: Map) -> list[Problem]:
     """With no `project` and no `clusters` a file is one task, which may be far from what was meant."""
-    project_keys = Spec.model_fields.keys() - Cluster.model_fields.keys()
+    project_keys = whole_spec().model_fields.keys() - Cluster.model_fields.keys()
     every_key = sorted({*project_keys, *Cluster.model_fields})
     problems = []
     for key in tree:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from skyplan_schemas.env_limits import is_utf8
-from skyplan_schemas.errors import Problem, did_you_mean
+from skyplan_schemas.errors import Place, Problem, did_you_mean
 from skyplan_schemas.request import reference_text
 
 from .credentials import is_credential, is_secret, is_surely_secret
@@ -32,8 +32,24 @@ class SecretText(Text):
     """Text that holds a credential from a variable or the environment."""
 
 
+@dataclass(frozen=True)
+class UnsetVariable(Problem):
+    name: str = ""
+
+    @classmethod
+    def of(cls, name: str, place: Place | None, path: str) -> Self:
+        hint = f"Pass --var {name}=VALUE, or a --var-file."
+        return cls(f'the variable "{name}" has no value', hint, place, path, name)
+
+
 class _FaultError(Exception):
-    pass
+    def problem(self, place: Place | None, path: str) -> Problem:
+        return Problem(self.args[0], self.args[1], place, path)
+
+
+class _UnsetError(_FaultError):
+    def problem(self, place: Place | None, path: str) -> Problem:
+        return UnsetVariable.of(self.args[0], place, path)
 
 
 def _holds_secret(name: str, value: str, path: str) -> bool:
@@ -116,7 +132,7 @@ class Scope:
             value = value_of(match) if match and match[0] == text else _EXPRESSION.sub(text_of, text)
         except _FaultError as fault:
             within = ".".join(filter(None, [self.within, path.removesuffix("<key>").rstrip(".")]))
-            self.problems.append(Problem(fault.args[0], fault.args[1], place_of(text), within))
+            self.problems.append(fault.problem(place_of(text), within))
             return marked(Unresolved(text), text)
         if faulty:
             # The variable has had its own error.
@@ -142,7 +158,7 @@ class Scope:
                 hint = did_you_mean(name, self.variables, "Declare it under `variables`.")
                 raise _FaultError(f'unknown variable "{name}"', hint)
             if self.variables[name] is None:
-                raise _FaultError(f'the variable "{name}" has no value', f"Pass --var {name}=VALUE, or a --var-file.")
+                raise _UnsetError(name)
             return _part_of(self.variables[name], f"vars.{name}", steps)
         if kind == "env":
             if name not in self.environ:

@@ -12,13 +12,12 @@ from skyplan_schemas.base import listed
 from skyplan_schemas.caller import Caller
 from skyplan_schemas.encoding import decoded
 from skyplan_schemas.errors import Problem, ProblemsError, SkyplanError, did_you_mean
-from skyplan_schemas.top_level import Spec
 
 from .blocks import NAMED_BLOCKS
 from .diagnostics import kind_of
 from .expressions import Scope, Unresolved
 from .files import read_documents, top_level_block
-from .misplaced import where_it_goes
+from .misplaced import where_it_goes, whole_spec
 from .text import MAX_BYTES
 from .tree import Map, key_in, marked, parse, place_of
 
@@ -121,7 +120,7 @@ class _Joiner:
             self._problem("an included file is one YAML document", "Put its blocks in one document.", more[0])
         unknown = [key for key in tree if key not in _KEYS]
         for key in unknown:
-            if key in Spec.model_fields:
+            if key in whole_spec().model_fields:
                 self._problem(f'an included file cannot have "{key}"', f"Move it to {self._path}.", key)
             else:
                 otherwise = where_it_goes(key) or f"The keys here are: {', '.join(sorted(_KEYS))}."

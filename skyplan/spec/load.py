@@ -1,6 +1,6 @@
 """Loads a whole spec, and reports every problem in one pass."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
@@ -11,17 +11,17 @@ from skyplan_schemas.addresses import Address, KindName
 from skyplan_schemas.base import check_name, check_variable_name, listed
 from skyplan_schemas.cluster import Cluster
 from skyplan_schemas.confinement import overreach_in
-from skyplan_schemas.errors import Place, Problem, ProblemsError, did_you_mean
+from skyplan_schemas.errors import Problem, ProblemsError, did_you_mean
+from skyplan_schemas.project_keys import ProjectKeys
 from skyplan_schemas.request import ClusterRequest, Desired
 from skyplan_schemas.tightening import policy_for
-from skyplan_schemas.top_level import Spec
 
 from .blocks import SINGLE_BLOCKS, TASK_BLOCKS
 from .credentials import hidden_problem, is_distinctive, is_surely_secret
 from .diagnostics import check, fault_of, kind_of, unknown_empty_keys
-from .document import Document, folder_of
+from .document import Document
 from .envs import Envs, respell_as_skypilot, sort_envs, written
-from .expressions import Scope
+from .expressions import Scope, UnsetVariable
 from .infra import ProviderNames
 from .inputs import Inputs
 from .leaks import leaks_in
@@ -33,7 +33,7 @@ from .overrides import override_resources
 from .paths import rebase_paths
 from .skypilot import fill_variables
 from .task import BodyT, Task
-from .tree import Map, as_tree, key_in, marked, place_at, place_of
+from .tree import Map, Places, as_tree, key_in, marked, place_at, place_of
 
 EntryT = TypeVar("EntryT", bound=BaseModel)
 
@@ -77,7 +77,7 @@ class Loader:
             for name, value in document.variables.items()
             if isinstance(value, str) and is_distinctive(value) and is_surely_secret(name, value)
         }
-        self.places: dict[Address, Place] = {}
+        self.places: Places[Address] = Places()
         self.refusals: dict[Address, list[Problem]] = {}
         self._machines: dict[str, ClusterRequest] = {}
         self._requests: dict[str, Mapping[str, Any]] = {}
@@ -91,12 +91,10 @@ class Loader:
             inputs.caller.environ, document.variables, self.problems, allows_credentials=document.is_earlier
         )
         self.top = self._top(self.tree, self._scope)
-        # A block that `Spec` does not describe is checked by its kind alone.
-        apart = {kind.block for kind in kinds} - Spec.model_fields.keys()
-        checked = check(
-            Spec, marked(Map({key: self.top[key] for key in self.top if key not in apart}), self.top), "", self.problems
-        )
-        self.spec = checked or Spec(project=document.project)
+        # A block that `ProjectKeys` does not describe is checked by its kind alone.
+        apart = {kind.block for kind in kinds} - ProjectKeys.model_fields.keys()
+        described = marked(Map({key: self.top[key] for key in self.top if key not in apart}), self.top)
+        self.spec = check(ProjectKeys, described, "", self.problems) or ProjectKeys(project=document.project)
         workspace = inputs.caller.workspace
         is_for_a_server = bool(document.backend and document.backend.server) and not workspace
         self.providers = ProviderNames(
@@ -130,9 +128,12 @@ class Loader:
 
     def tasks(self, kind: Block | str, model: type[BodyT]) -> dict[str, Task[BodyT]]:
         """The valid tasks of a kind's block by name, in the order in which they are written."""
-        kind_name = kind if isinstance(kind, str) else kind.name
-        members = [member for member in self.members.by_name.values() if member.kind == kind_name]
-        return {task.name: task for member in members if (task := self._task(member, model))}
+        return {task.name: task for task in self._each_task(kind if isinstance(kind, str) else kind.name, model)}
+
+    def _each_task(self, kind_name: str, model: type[BodyT]) -> Iterator[Task[BodyT]]:
+        for member in self.members.by_name.values():
+            if member.kind == kind_name and (task := self._task(member, model)):
+                yield task
 
     def single(
         self, kind: Block | str, model: type[BodyT], otherwise: dict[str, Any] | None = None
@@ -148,7 +149,7 @@ class Loader:
         return self._task(self.members.member(block, block, {}, [], as_tree(otherwise)), model)
 
     def clusters(self) -> dict[str, ClusterRequest]:
-        return {name: task.request for name, task in self.tasks(KindName.CLUSTER, Cluster).items()}
+        return {task.name: task.request for task in self._each_task(KindName.CLUSTER, Cluster)}
 
     def requests_of(self, kind_name: str) -> Mapping[str, Any]:
         """What another kind loads. Two kinds must not ask for each other's."""
@@ -200,7 +201,7 @@ class Loader:
 
     def _top(self, tree: Map, scope: Scope) -> Map:
         filled = scope.fill(marked(Map({key: tree[key] for key in tree if key not in _READ_APART}), tree))
-        unknown_empty_keys(Spec, filled, "", self.problems)
+        unknown_empty_keys(ProjectKeys, filled, "", self.problems)
         top: Map = merge(None, filled)
         for key in ("providers", "volumes"):
             # `aws:` with nothing under it declares that provider, and a volume must not vanish for being empty.
@@ -211,10 +212,10 @@ class Loader:
         return top
 
     def _check_variables(self) -> None:
+        reported = {problem.name for problem in self.problems if isinstance(problem, UnsetVariable)}
         for name, value in self.document.variables.items():
-            message = f'the variable "{name}" has no value'
-            if value is None and not any(problem.message == message for problem in self.problems):
-                self._problem(message, f"Pass --var {name}=VALUE, or a --var-file.", name, "variables")
+            if value is None and name not in reported:
+                self.problems.append(UnsetVariable.of(name, place_of(name), "variables"))
         for name in self._given_envs():
             if fault := fault_of(check_variable_name, name):
                 self._problem(*fault, None)
@@ -244,8 +245,7 @@ class Loader:
 
     def _task(self, member: Member, model: type[BodyT]) -> Task[BodyT] | None:
         spec, document = self.spec, self.document
-        if place := place_of(member.key):
-            self.places[member.address] = place
+        self.places.note(member.address, member.key)
         for layer in member.layers:
             unknown_empty_keys(model, layer, member.within, self.problems)
         envs = self._envs_of(member)
@@ -270,7 +270,7 @@ class Loader:
             cluster,
             member.body,
             self.providers,
-            folder_of(document.path),
+            document.folder,
             document.paths_from,
             self.inputs.caller,
             member.refusals,

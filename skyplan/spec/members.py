@@ -12,7 +12,6 @@ from skyplan_schemas.addresses import Address, KindName
 from skyplan_schemas.base import check_name
 from skyplan_schemas.cluster import Cluster
 from skyplan_schemas.errors import Problem, SkyplanError
-from skyplan_schemas.job_body import Job
 
 from .blocks import NAMED_BLOCKS, SINGLE_BLOCKS, TASK_BLOCKS
 from .diagnostics import fault_of, kind_of
@@ -76,6 +75,8 @@ def _task_keys(body: Map, unwanted: Collection[str] = ()) -> Map:
 @cache
 def _keys_of_other_kinds(block: str) -> frozenset[str]:
     """`defaults` may hold keys that only one kind has, such as a job's `timeout`. The other kinds pass over them."""
+    from skyplan_schemas.job_body import Job
+
     own = {"clusters": {"schedule"}, "pools": {"pool"}, "services": {"service"}}
     own["jobs"] = Job.model_fields.keys() - Cluster.model_fields.keys()
     return frozenset(key for other, keys in own.items() if other != block for key in keys)

@@ -11,6 +11,7 @@ from typing import Any
 from skyplan_schemas.base import is_off
 from skyplan_schemas.caller import Caller
 from skyplan_schemas.cluster import Cluster, ClusterKeys, SkyPilotOnlyKeys, SshAccess
+from skyplan_schemas.compact import compact
 from skyplan_schemas.descriptions import descriptions
 from skyplan_schemas.env_limits import is_utf8, total_problems, value_problems
 from skyplan_schemas.errors import Problem, SkyplanError
@@ -72,7 +73,7 @@ class Normaliser:
             "secrets": sorted(envs.secrets),
             "secret_envs": sorted(envs.secret_envs),
         }
-        return ClusterRequest.model_construct(**(keys | given))
+        return compact(ClusterRequest.model_construct(**(keys | given)))
 
     def _check_envs(self, envs: Envs) -> None:
         for name in envs.missing:
@@ -92,8 +93,9 @@ class Normaliser:
         ]
         for own in [{}, *(stage.envs for stage in self.cluster.setup if stage.envs)]:
             problems += [*value_problems(own, "env"), *total_problems(envs.values | envs.secret_values | own)]
-        place = place_of(key_in(self.body, "envs"), quoted=False)
-        self.refusals += [Problem(found.message, found.hint, place, self.within) for found in problems]
+        for found in problems:
+            place = place_of(key_in(self.body, "envs"), quoted=False)
+            self.refusals.append(Problem(found.message, found.hint, place, self.within))
 
     def _refuse_control_characters(self, path: str) -> bool:
         if found := bool(_CONTROL_CHARACTER.search(path)):
@@ -162,6 +164,8 @@ class Normaliser:
 
     def _ssh(self, project: SshAccess) -> SshAccess:
         own = self.cluster.ssh
+        if not (own.model_fields_set or project.authorized_keys or project.identity_file):
+            return project
         merged = project.model_copy(update={key: getattr(own, key) for key in own.model_fields_set})
         keys = {key for written in (*project.authorized_keys, *own.authorized_keys) for key in self._keys(written)}
         identity_file = merged.identity_file and self.local_path(merged.identity_file)
@@ -220,4 +224,4 @@ class Normaliser:
         options = choice.accelerators
         for index, accelerators in enumerate(options.options if options else [None]):
             rank = index if options and options.ordered else 0
-            yield rank, ResourceRequest.model_construct(**keys, accelerators=accelerators)
+            yield rank, ResourceRequest.model_construct(**keys, accelerators=accelerators, preference=0)

@@ -88,22 +88,22 @@ def take_private_keys(body: Map) -> list[Problem]:
     return refusals
 
 
+def _filled(tree: Any, value_of: Callable[[str, str], str | None]) -> Any:
+    if isinstance(tree, Map):
+        return marked(Map({_filled(key, value_of): _filled(item, value_of) for key, item in tree.items()}), tree)
+    if isinstance(tree, Seq):
+        return marked(Seq(_filled(item, value_of) for item in tree), tree)
+    if not isinstance(tree, Text) or "$" not in tree:
+        return tree
+
+    def text_of(match: re.Match[str]) -> str:
+        return match[0] if (value := value_of(match[1] or match[2], tree)) is None else value
+
+    return marked(type(tree)(_VARIABLE.sub(text_of, tree)), tree)
+
+
 def fill_variables(body: Map, keys: Iterable[str], value_of: Callable[[str, str], str | None]) -> None:
     """`$VAR` and `${VAR}` under these keys. One with no value stays as it is."""
-
-    def filled(tree: Any) -> Any:
-        if isinstance(tree, Map):
-            return marked(Map({filled(key): filled(item) for key, item in tree.items()}), tree)
-        if isinstance(tree, Seq):
-            return marked(Seq(map(filled, tree)), tree)
-        if not isinstance(tree, Text) or "$" not in tree:
-            return tree
-
-        def text_of(match: re.Match[str]) -> str:
-            return match[0] if (value := value_of(match[1] or match[2], tree)) is None else value
-
-        return marked(type(tree)(_VARIABLE.sub(text_of, tree)), tree)
-
     for key in keys:
         if key in body:
-            body[key] = filled(body[key])
+            body[key] = _filled(body[key], value_of)

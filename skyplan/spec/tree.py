@@ -1,7 +1,7 @@
 """YAML as a tree that remembers where each part was written, and keeps every scalar as typed."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -71,6 +71,7 @@ class Seq(list[Any]):
 
 
 Marked = TypeVar("Marked", Text, BareText, Map, Seq)
+KeyT = TypeVar("KeyT")
 
 
 def marked(value: Marked, like: object) -> Marked:
@@ -82,6 +83,26 @@ def marked(value: Marked, like: object) -> Marked:
 def place_of(value: object, *, quoted: bool = True) -> Place | None:
     mark: Mark | None = getattr(value, "mark", None)
     return mark and (mark.place if quoted else Place(mark.source.name, mark.line + 1, mark.column + 1))
+
+
+class Places(Mapping[KeyT, Place]):
+    """Each is worked out when it is asked for, since quoting a line means looking for credentials in it."""
+
+    def __init__(self) -> None:
+        self._marks: dict[KeyT, Mark] = {}
+
+    def note(self, key: KeyT, written: object) -> None:
+        if mark := getattr(written, "mark", None):
+            self._marks[key] = mark
+
+    def __getitem__(self, key: KeyT) -> Place:
+        return self._marks[key].place
+
+    def __iter__(self) -> Iterator[KeyT]:
+        return iter(self._marks)
+
+    def __len__(self) -> int:
+        return len(self._marks)
 
 
 def file_of(value: object) -> str:

@@ -15,8 +15,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from sqlite_utils import Database
 
+from skyplan_schemas.compact import compact
 from skyplan_schemas.errors import SkyplanError
-from skyplan_schemas.records import RECORD_TYPES, Recorded
+from skyplan_schemas.records import Recorded, record_type_of
 from skyplan_schemas.request import ProviderEntry
 from skyplan_schemas.spec import Backend
 
@@ -26,6 +27,7 @@ Document = TypeVar("Document", bound=BaseModel)
 
 # The entry of `meta` in which a state beside the spec notes its own path.
 LOCATION = "location"
+_CACHE_KILOBYTES = 12_000
 
 
 class StateError(SkyplanError):
@@ -63,14 +65,16 @@ def connect(target: str) -> Database:
     return Database(connection, execute_plugins=False)
 
 
-def _copy_into_memory(uri: str) -> Database:
-    memory = connect(":memory:")
+def _private_copy(uri: str) -> Database:
+    # A database with no name stays in memory until it outgrows its cache. The rest goes to an unlinked file.
+    copy = connect("")
+    copy.execute(f"PRAGMA cache_size = -{_CACHE_KILOBYTES}")
     with closing(connect(uri)) as source:
         # `backup` retries for ever on a file that it cannot lock, whereas a read gives up.
         source.execute("BEGIN")
         source.execute("SELECT count(*) FROM sqlite_master")
-        source.conn.backup(memory.conn)
-    return memory
+        source.conn.backup(copy.conn)
+    return copy
 
 
 def _copy_after_crash(path: Path) -> Database:
@@ -78,7 +82,7 @@ def _copy_after_crash(path: Path) -> Database:
     with tempfile.TemporaryDirectory() as folder:
         for suffix in ("", "-journal"):
             shutil.copyfile(f"{path}{suffix}", Path(folder, f"state{suffix}"))
-        return _copy_into_memory(Path(folder, "state").as_uri())
+        return _private_copy(Path(folder, "state").as_uri())
 
 
 @contextmanager
@@ -87,7 +91,7 @@ def snapshot(path: Path, where: object = None) -> Iterator[Database]:
     where = where or path
     try:
         try:
-            db = _copy_into_memory(f"{path.absolute().as_uri()}?mode=ro")
+            db = _private_copy(f"{path.absolute().as_uri()}?mode=ro")
         except sqlite3.OperationalError:
             if not Path(f"{path}-journal").exists():
                 raise
@@ -146,10 +150,10 @@ def _read_resources(db: Database, state: Recorded, since: int) -> None:
         for record in [record for record in state.records() if record.uid not in present]:
             del state.resources[record.kind][record.uid], state.revisions[record.uid]
     for row in table.rows_where("version > ?", [since], order_by="uid" if since < 0 else None):
-        if row["kind"] not in RECORD_TYPES:
+        if (record_type := record_type_of(row["kind"])) is None:
             message = f"the state holds {row['kind']}/{row['name']}, and this skyplan does not know that kind"
             raise StateError(message, "Upgrade skyplan.")
-        state.put(RECORD_TYPES[row["kind"]].model_validate_json(row["document"]))
+        state.put(compact(record_type.model_validate_json(row["document"])))
         state.revisions[row["uid"]] = row["revision"]
 
 

@@ -31,7 +31,7 @@ def imported_by(workspace, *args):
 
 def test_a_hundred_nodes_in_ten_clusters(workspace, cloud):
     workspace.spec(**{f"c{index}": {"num_nodes": 10, "resources": MACHINE} for index in range(10)})
-    for command, most in ((["apply", "-y"], 100), (["plan", "--detailed-exitcode"], 6), (["destroy", "-y"], 100)):
+    for command, most in ((["apply", "-y"], 100), (["plan", "--detailed-exitcode"], 3), (["destroy", "-y"], 100)):
         cloud.calls.clear()
         workspace.run(*command)
         assert 0 < len(cloud.calls) <= most, [call.action for call in cloud.calls]
@@ -53,3 +53,15 @@ def test_a_command_imports_only_the_provider_that_it_uses(workspace):
             "skyplan_schemas",
             "skyplan_state",
         } == providers
+
+
+def test_help_imports_no_models(workspace):
+    assert not imported_by(workspace, "--help") & {"pydantic", "pydantic_core", "rich", "yaml"}
+
+
+def test_a_plan_of_clusters_imports_no_other_kind_of_task(workspace):
+    workspace.spec(box={"resources": {"infra": "local"}})
+    workspace.apply()
+    unused = {f"skyplan.kinds.{kind}" for kind in ("controller", "gateway", "job", "pool", "service")}
+    unused |= {f"skyplan_schemas.{module}" for module in ("gateway", "jobs", "pools", "service", "top_level")}
+    assert not imported_by(workspace, "plan") & unused

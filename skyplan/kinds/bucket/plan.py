@@ -9,14 +9,11 @@ from skyplan_schemas.addresses import KindName
 from skyplan_schemas.base import Model
 from skyplan_schemas.buckets import Bucket
 from skyplan_schemas.changes import ClusterChange
-from skyplan_schemas.jobs import ManagedJobChange
 from skyplan_schemas.machines import Power
 from skyplan_schemas.mounts import BucketMount
 from skyplan_schemas.plan import Action, Change, DiffItem, Notice, NoticeCode, Work
-from skyplan_schemas.pools import PoolChange
 from skyplan_schemas.records import Record
 from skyplan_schemas.request import ClusterRequest
-from skyplan_schemas.service_records import ServiceChange
 
 
 class BucketAccess(Model):
@@ -53,6 +50,10 @@ def request_on_machines(change: Change) -> ClusterRequest | None:
     """What the change runs on machines, at once or later through the controller."""
     if isinstance(change, ClusterChange):
         return change.work.request if change.work.power == Power.RUNNING else None
+    from skyplan_schemas.jobs import ManagedJobChange
+    from skyplan_schemas.pools import PoolChange
+    from skyplan_schemas.service_records import ServiceChange
+
     if isinstance(change, PoolChange | ManagedJobChange) and change.work.template and change.offers:
         return change.work.template.request
     if isinstance(change, ServiceChange) and change.work.revision and change.offers:

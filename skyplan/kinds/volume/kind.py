@@ -17,8 +17,6 @@ from skyplan_schemas.records import VolumeRecord
 from skyplan_schemas.request import VolumeRequest
 from skyplan_schemas.world import World
 
-from .status import report
-
 if TYPE_CHECKING:
     from skyplan.engine.run import Run
     from skyplan.spec.load import Loader
@@ -78,6 +76,8 @@ class Volumes(Kind[VolumeRequest, VolumeRecord, VolumeChange]):
         apply_volume(run, change)
 
     def status(self, seen: Sequence[Seen[VolumeRecord]], world: World) -> Report:
+        from .status import report
+
         return report(seen, world.recorded)
 
 

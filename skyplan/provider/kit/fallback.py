@@ -7,8 +7,6 @@ again is the same request whatever the spec says by then.
 import base64
 import gzip
 import re
-from email.mime.multipart import MIMEMultipart
-from email.mime.text import MIMEText
 
 from skyplan.provider.base import Cluster
 from skyplan.transport.base import shell_file
@@ -72,6 +70,9 @@ def user_data(script: str, other: str = "") -> str:
     hook = script and f"#cloud-boothook\n#!/bin/sh\n{script}"
     if not (hook and other):
         return hook or other
+    from email.mime.multipart import MIMEMultipart
+    from email.mime.text import MIMEText
+
     # A random boundary would make a repeated create another request.
     message = MIMEMultipart(boundary="skyplan-part")
     message.attach(MIMEText(hook, "cloud-boothook"))

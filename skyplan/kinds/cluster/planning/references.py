@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Mapping
 
 from skyplan.engine.draft import Draft
-from skyplan.kinds.gateway.urls import GATEWAY, moves_urls, url_of
 from skyplan_schemas.addresses import Address, KindName
 from skyplan_schemas.changes import ClusterChange
 from skyplan_schemas.machines import Effect, Traits
 from skyplan_schemas.plan import Action
 from skyplan_schemas.records import ClusterRecord, Recorded
 from skyplan_schemas.request import referred_to
-from skyplan_schemas.service_records import ServiceRecord
 from skyplan_schemas.world import RefusedError
 
 
@@ -33,8 +31,12 @@ def addresses(references: Iterable[str], records: Mapping[str, ClusterRecord]) -
 def addresses_in(state: Recorded, references: Iterable[str]) -> dict[str, str | None]:
     """Those of clusters, and the URLs of services."""
     targets = {reference: referred_to(reference) for reference in references}
+    if not targets:
+        return {}
+    from skyplan.kinds.gateway.urls import url_of
+
     urls = {key: url_of(state, target.name) for key, target in targets.items() if target.kind == KindName.SERVICE}
-    return addresses(targets, state.by_name()) | urls if targets else {}
+    return addresses(targets, state.by_name()) | urls
 
 
 def moves_address(change: ClusterChange, attribute: str, traits: Traits) -> bool:
@@ -53,6 +55,9 @@ def moves_address(change: ClusterChange, attribute: str, traits: Traits) -> bool
 
 def _planned_url(service: Address, draft: Draft) -> str | None:
     """Clusters are planned before services, so this goes by the service's request."""
+    from skyplan.kinds.gateway.urls import GATEWAY, moves_urls, url_of
+    from skyplan_schemas.service_records import ServiceRecord
+
     record, change = draft.record(service), draft.changes.get(GATEWAY)
     if not isinstance(record, ServiceRecord) or (change and moves_urls(change)):
         return None
