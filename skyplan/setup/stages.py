@@ -53,8 +53,8 @@ class Deadline:
         pauses = sum(min(2**failures, 30) for failures in range(stage.retries))
         # A script that names the package manager may first wait ten minutes for its lock.
         lock = 600 if re.search(r"\b(apt|dpkg)\b", script, re.ASCII) else 0
-        attempts = (stage.retries + 1) * (lock + (stage.timeout or math.inf) + 5)
-        self._at = time.monotonic() + attempts + pauses + connection_patience()
+        attempts = (stage.retries + 1) * ((stage.timeout or math.inf) + 5)
+        self._at = time.monotonic() + lock + attempts + pauses + connection_patience()
 
     def check(self) -> None:
         if time.monotonic() > self._at:
