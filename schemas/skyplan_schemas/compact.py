@@ -15,10 +15,11 @@ def _field_names(kind: type) -> set[str] | None:
 
 
 def _share_names(value: object) -> None:
-    if type(value) is list:
+    kind: type = type(value)
+    if isinstance(value, list):
         for item in value:
             _share_names(item)
-    elif names := _field_names(type(value)):
+    elif names := _field_names(kind):
         if value.model_fields_set == names:  # type: ignore[attr-defined]
             object.__setattr__(value, "__pydantic_fields_set__", names)
         for item in vars(value).values():
