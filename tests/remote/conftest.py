@@ -1,6 +1,6 @@
 import pytest
 
-from tests.server.conftest import database, postgresql  # noqa: F401
+from tests.server.conftest import database, no_way_out, on_aws, postgresql  # noqa: F401
 from tests.support.server import TeamServer
 
 

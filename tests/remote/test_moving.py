@@ -1,8 +1,10 @@
 """`state migrate`, to and from a team server."""
 
+import pytest
 from sqlalchemy import select
 
 from skyplan.server.tables import Project
+from tests.support.cloud import IMAGE, MACHINE
 
 
 def test_a_project_moves_in_and_out_with_its_machines_and_results(serve, workspace, sshd, monkeypatch, ssh_key):
@@ -46,3 +48,39 @@ def test_a_project_moves_in_and_out_with_its_machines_and_results(serve, workspa
     workspace.run("destroy", "-y")
     workspace.spec(there, box=box)
     assert "has moved to" in workspace.run("status", status=1).err
+
+
+@pytest.mark.parametrize("forge", ["github"], indirect=True)
+def test_a_project_moves_between_a_bucket_and_a_server_where_it_imports_and_comments(
+    on_aws, cloud, forge, workspace, monkeypatch
+):
+    cloud.client("s3").create_bucket(Bucket="team")
+    in_bucket = {"backend": {"url": "s3://team/skyplan"}}
+    on_server = {"backend": {"server": on_aws.url, "workspace": "ml"}}
+    monkeypatch.setenv("SKYPLAN_TOKEN", on_aws.token("root", "admin"))
+    box = {"resources": MACHINE}
+    workspace.spec(in_bucket, box=box)
+    workspace.apply()
+    workspace.spec(on_server, box=box)
+    refused = workspace.run("state", "migrate", "--from", "s3://team/skyplan", status=1).err
+    assert "does not accept the SSH key of the server" in refused
+
+    # A move logs in to each machine, and moto's have addresses that lead nowhere.
+    workspace.spec(in_bucket, box=box)
+    workspace.run("destroy", "-y")
+    workspace.spec(on_server, box=box)
+    workspace.run("state", "migrate", "--from", "s3://team/skyplan")
+    assert "create box" in workspace.run("state", "history").out
+    made = cloud.client().run_instances(ImageId=IMAGE, InstanceType=MACHINE["instance_type"], MinCount=1, MaxCount=1)
+    machine = made["Instances"][0]["InstanceId"]
+    workspace.run("import", "box", machine, "-y")
+    workspace.spec(on_server, box=box | {"num_nodes": 3})
+    workspace.run("comment")
+    assert "box" in forge.comments[-1]["body"] and "num_nodes" in forge.comments[-1]["body"]
+
+    assert [node["id"] for node in workspace.status("box")["nodes"]] == [machine]
+    workspace.run("destroy", "-y")
+    assert cloud.instances() == {}
+    workspace.spec(in_bucket, box=box)
+    workspace.run("state", "migrate", "--from", f"{on_aws.url}/w/ml")
+    assert "import" in workspace.run("state", "history").out
