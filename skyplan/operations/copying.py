@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from skyplan.results.unpacking import unpack_member
 from skyplan.setup.link import script_text
 from skyplan.transport.base import Transport
 from skyplan.transport.pipes import CHUNK
@@ -66,21 +67,15 @@ class Copier:
     def _kind(self, path: str) -> str:
         return self.transport.ask(script_text("copy.sh"), ["kind", path]).check(f"look at {path}").strip()
 
-    def _if_safe(self, member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
-        """A node must not be able to write outside the target, as through a link."""
-        try:
-            safe = tarfile.data_filter(member, folder)
-        except tarfile.FilterError:
-            self.warn(
-                f"Warning: {posixpath.normpath(member.name)} is left out, as it is a device or leads out of the folder"
-            )
-            return None
-        return self._note(safe)
-
     def _unpack(self, stream: IO[bytes], folder: str) -> None:
         with stream:
             with tarfile.open(fileobj=stream, mode="r|") as archive:
-                archive.extractall(folder, filter=self._if_safe)
+                for member in archive:
+                    if unpack_member(archive, member, Path(folder)):
+                        self._note(member)
+                    else:
+                        name = posixpath.normpath(member.name)
+                        self.warn(f"Warning: {name} is left out, as it is a device or leads out of the folder")
             while stream.read(CHUNK):
                 pass
 

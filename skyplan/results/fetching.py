@@ -1,10 +1,6 @@
-"""Copies saved results into a folder of the user's. Nothing is written through a link."""
+"""Copies saved results into a folder of the user's."""
 
-import os
 import tarfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path, PurePosixPath
 
 from skyplan.transport.pipes import CHUNK
@@ -14,42 +10,9 @@ from skyplan_schemas.results import SavedResults
 from .artifacts import artifacts_of
 from .library import Library
 from .meter import Meter
+from .unpacking import entered, unpack_member, write_file
 
 _SUMMARY = "skyplan-job.json"
-
-
-@contextmanager
-def _entered(root: Path, parts: Sequence[str]) -> Iterator[int]:
-    """Makes and opens a folder. Each part is opened from the one before, so none can turn into a link meanwhile."""
-    folder = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        for depth, part in enumerate(parts, 1):
-            with suppress(FileExistsError):
-                os.mkdir(part, dir_fd=folder)
-            try:
-                inner = os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-            except NotADirectoryError:
-                message = f"{root.joinpath(*parts[:depth])} is a link or a file, and the results have a folder there"
-                raise SkyplanError(message, "Move it away, or fetch into another folder.") from None
-            os.close(folder)
-            folder = inner
-        yield folder
-    finally:
-        os.close(folder)
-
-
-def _write(root: Path, path: PurePosixPath, content: Iterable[bytes], *, executable: bool = False) -> None:
-    """The file appears whole, and takes the place of any file or link of its name."""
-    draft = f".skyplan-{os.urandom(6).hex()}"
-    with _entered(root, path.parts[:-1]) as folder:
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if executable else 0o666, dir_fd=folder)
-        try:
-            with open(descriptor, "wb") as file:
-                file.writelines(content)
-            os.replace(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
-        except BaseException:
-            os.unlink(draft, dir_fd=folder)
-            raise
 
 
 def fetch(library: Library, saved: SavedResults, into: Path, meter: Meter) -> Path:
@@ -67,16 +30,16 @@ def fetch(library: Library, saved: SavedResults, into: Path, meter: Meter) -> Pa
             if artifact.path.parts[0].endswith((".log", _SUMMARY)):
                 taken.add(artifact.path.parts[0])
             if artifact.is_folder:
-                with _entered(into, path.parts):
+                with entered(into, path.parts):
                     pass
             else:
-                _write(into, path, meter.counting(artifact.content), executable=artifact.executable)
+                write_file(into, path, meter.counting(artifact.content), 0o777 if artifact.executable else 0o666)
         for file in (file for file in saved.files if file.endswith(".log")):
             with library.open(saved, file) as log:
                 path = free(file)
-                _write(into, path, meter.counting(iter(lambda: log.read(CHUNK), b"")))
+                write_file(into, path, meter.counting(iter(lambda: log.read(CHUNK), b"")))
         path = free(_SUMMARY)
-        _write(
+        write_file(
             into,
             path,
             [saved.model_dump_json(indent=2, exclude={"files", "bucket", "cluster_uid", "row"}).encode() + b"\n"],
@@ -93,15 +56,9 @@ def _cannot_write(path: Path, error: OSError) -> SkyplanError:
 def unpack_fetched(archive: tarfile.TarFile, into: Path) -> None:
     """What a server has fetched. Only folders and plain files inside `into` are taken."""
     for member in archive:
-        path = PurePosixPath(member.name)
-        if path.is_absolute() or ".." in path.parts or not (member.isdir() or member.isfile()):
-            raise SkyplanError(f"the server sent {member.name}, which cannot be a job's result")
         try:
             into.mkdir(parents=True, exist_ok=True)
-            if content := archive.extractfile(member):
-                _write(into, path, iter(partial(content.read, CHUNK), b""), executable=bool(member.mode & 0o100))
-            else:
-                with _entered(into, path.parts):
-                    pass
+            if not ((member.isdir() or member.isfile()) and unpack_member(archive, member, into)):
+                raise SkyplanError(f"the server sent {member.name}, which cannot be a job's result")
         except OSError as error:
-            raise _cannot_write(into / path, error) from None
+            raise _cannot_write(into / member.name, error) from None

@@ -101,8 +101,12 @@ def test_cp_carries_files_and_folders_there_and_back(box):
     assert "exactly one" in box.run("cp", "a", "b", status=1).err
 
     box.sh("c", "mkdir ~/links; cd ~/links; echo 1 > real; ln -s real inside; ln -s ../../.. outside")
-    assert "outside is left out" in box.run("cp", "c:~/links", "links").err
-    assert sorted(os.listdir(box.folder / "links")) == ["inside", "real"]
+    box.sh("c", "cd ~/links; ln real twin; chmod 600 real; touch -d @1000 real; ln -s . here; ln -s here/.. through")
+    said = box.run("cp", "c:~/links", "links").err
+    assert "outside is left out" in said and "through is left out" in said
+    assert sorted(os.listdir(box.folder / "links")) == ["here", "inside", "real", "twin"]
+    facts = (box.folder / "links/inside").stat()
+    assert (facts.st_mode & 0o777, facts.st_mtime, facts.st_nlink) == (0o600, 1000, 2)
 
 
 def test_exec_sends_of_a_folder_only_what_differs_from_its_last_upload(box):
