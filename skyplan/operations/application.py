@@ -8,6 +8,7 @@ from skyplan.engine.ceiling import within_stated_prices
 from skyplan.engine.events import Event, EventKind, Outcome
 from skyplan.engine.kind import Seen
 from skyplan.engine.run import Run
+from skyplan.kinds import kinds_for
 from skyplan.kinds.cluster.planning.strays import expired_tombstones
 from skyplan.setup.secrets import Masker
 from skyplan_schemas.errors import Problem, ProblemsError, SkyplanError
@@ -74,7 +75,8 @@ class Application:
 
     def _check(self, plan: Plan, seen: Sequence[Seen[Any]], world: World) -> None:
         problems: list[Problem] = []
-        for name, kind in self.session.kinds.items():
+        present = {*(change.kind for change in plan.changes), *(item.record.kind for item in seen)}
+        for name, kind in kinds_for(present).items():
             own = {item.record.uid: item for item in seen if item.record.kind == name}
             problems += kind.check(plan, own, world, self.session.access)
         if problems:

@@ -16,7 +16,7 @@ from skyplan.engine.observe import Observer
 from skyplan.engine.planner import make_plan
 from skyplan.engine.preconditions import AGAIN, StaleError, check_applicable, claim_plan
 from skyplan.engine.run import Access
-from skyplan.kinds import all_kinds, kinds_for
+from skyplan.kinds import LazyKinds, kinds_for
 from skyplan.kinds.cluster.planning.absorb import Absorbed, absorb
 from skyplan.kinds.cluster.planning.references import addresses_in
 from skyplan.provider.registry import Providers
@@ -80,6 +80,7 @@ class Session:
     def __init__(self, project: Project, state: Recorded, store: Store | None = None) -> None:
         self.project = project
         self.store = store
+        self.kinds = LazyKinds()
         self.stored = state
         """The state as it was read."""
         state = with_on_demand_prices(with_seen_outcomes(project, state))
@@ -99,10 +100,6 @@ class Session:
         self._observed_at: float | None = None
         self._made: Plan | None = None
         self._claimed: Plan | None = None
-
-    @property
-    def kinds(self) -> Kinds:
-        return all_kinds()
 
     def close(self) -> None:
         self.providers.close()

@@ -1,23 +1,26 @@
 """Status, and the end of an apply, for a person."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 
 from skyplan.engine.events import Outcome
 from skyplan.engine.kind import Table
 from skyplan_schemas.plan import NoticeCode
-from skyplan_schemas.status import Status
 
 from . import words
 from .blocks import notice_lines
 from .terminal import line, table
 
+if TYPE_CHECKING:
+    from skyplan_schemas.status import Status
+
 PAST = {"create": "created", "update": "updated", "start": "started", "stop": "stopped", "replace": "replaced"}
 PAST |= {"terminate": "terminated"}
 
 
-def status_lines(status: Status, tables: Sequence[Table]) -> list[Text]:
+def status_lines(status: "Status", tables: Sequence[Table]) -> list[Text]:
     lines = [text for each in tables for text in (line(), *table(each.columns, each.rows))][1:]
     if not tables and not any(notice.code == NoticeCode.NO_STATE for notice in status.warnings):
         lines.append(line(f'The project "{status.project}" has no clusters.'))

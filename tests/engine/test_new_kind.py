@@ -12,7 +12,7 @@ LAMPS = {"alpha": {"watts": 60, "needs": "lamp/beta"}, "beta": {"watts": 40, "ne
 
 def add_toy_kinds():
     skyplan.kinds.__path__.append(str(Path(__file__).with_name("toy_kinds")))
-    skyplan.kinds.all_kinds.cache_clear()
+    skyplan.kinds._found.cache_clear()
 
 
 @pytest.fixture

@@ -59,9 +59,10 @@ def test_help_imports_no_models(workspace):
     assert not imported_by(workspace, "--help") & {"pydantic", "pydantic_core", "rich", "yaml"}
 
 
-def test_a_plan_of_clusters_imports_no_other_kind_of_task(workspace):
+def test_planning_and_applying_clusters_imports_no_other_kind_of_task(workspace):
     workspace.spec(box={"resources": {"infra": "local"}})
     workspace.apply()
     unused = {f"skyplan.kinds.{kind}" for kind in ("controller", "gateway", "job", "pool", "service")}
     unused |= {f"skyplan_schemas.{module}" for module in ("gateway", "jobs", "pools", "service", "top_level")}
     assert not imported_by(workspace, "plan") & unused
+    assert not imported_by(workspace, "apply", "-y") & unused
