@@ -106,18 +106,22 @@ def check_that_local_nodes_read_no_secret_and_later_runners_end_them(server):
     wait_for(lambda: not keepers())
 
 
-def test_a_spec_that_takes_too_much_is_stopped_and_the_server_goes_on(start):
-    server = start("--demo", "--limit", "runner_cpu_seconds=2", "--limit", f"runner_memory_bytes={200 * 2**20}")
-    ada = server.client("ada", "user")
+STAGES = [{"name": f"s{number}", "run": "echo ${{ matrix.a }}"} for number in range(300)]
+SLOW = {"clusters": {"box": {**LOCAL, "matrix": {"a": [*range(900)]}, "setup": STAGES}}}
+LARGE = {"variables": {"a": "x " * 200_000}, "outputs": {f"o{n}": "${{ vars.a }}${{ vars.a }}" for n in range(2000)}}
 
-    def refusal(spec):
-        return on_one_line(ada.call("p", "plan", ada.upload({"project": "p", **spec}), status=1).err)
 
-    stages = [{"name": f"s{number}", "run": "echo ${{ matrix.a }}"} for number in range(300)]
-    slow = {"clusters": {"box": {**LOCAL, "matrix": {"a": [*range(900)]}, "setup": stages}}}
-    assert "took more than 2 s of the server's processor" in refusal(slow)
-    outputs = {f"o{number}": "${{ vars.a }}${{ vars.a }}" for number in range(2000)}
-    assert "needs more than 200 MB" in refusal({"variables": {"a": "x " * 200_000}, "outputs": outputs})
+@pytest.mark.parametrize(
+    ("limit", "spec", "refusal"),
+    [
+        ("runner_cpu_seconds=1", SLOW, "took more than 1 s of the server's processor"),
+        (f"runner_memory_bytes={200 * 2**20}", LARGE, "needs more than 200 MB"),
+    ],
+    ids=["processor", "memory"],
+)
+def test_a_spec_that_takes_too_much_is_stopped_and_the_server_goes_on(start, limit, spec, refusal):
+    ada = start("--demo", "--limit", limit).client("ada", "user")
+    assert refusal in on_one_line(ada.call("p", "plan", ada.upload({"project": "p", **spec}), status=1).err)
     ada.call("p", "state list")
 
 
