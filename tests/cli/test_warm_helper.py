@@ -2,6 +2,7 @@
 
 import os
 import pty
+import shlex
 import signal
 import subprocess
 import sys
@@ -19,8 +20,18 @@ SKYPLAN = [sys.executable, "-m", "skyplan"]
 
 
 class Warm:
+    """Types commands into a shell that leads a session, as a terminal's does. The tests' own may have no leader."""
+
     def __init__(self, workspace, home):
         self.workspace, self.home = workspace, home
+        self.out, self.err = workspace.folder / "out", workspace.folder / "err"
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self.shell = subprocess.Popen(["bash"], cwd=workspace.folder, start_new_session=True, **pipes)
+        self.type("set -m")
+
+    def type(self, line, answer="$?"):
+        print(f"{line}\necho {answer}", file=self.shell.stdin, flush=True)
+        return int(self.shell.stdout.readline())
 
     def processes(self):
         """The helpers of this test, and their forks."""
@@ -36,15 +47,14 @@ class Warm:
                     return pid
         return None
 
-    def start(self, *args, **settings):
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen([*SKYPLAN, *args], cwd=self.workspace.folder, text=True, **pipes | settings)
+    def start(self, *args):
+        self.out.write_text("")
+        return self.type(f"{shlex.join([*SKYPLAN, *args])} </dev/null >out 2>err &", answer="$!")
 
-    def run(self, *args, **settings):
+    def run(self, *args):
         """The status, the output, and whether the command was spared the imports."""
-        process = self.start(*args, **settings)
-        out, err = process.communicate()
-        return process.returncode, out, " pydantic\n" not in err
+        status = self.type(f"wait {self.start(*args)}")
+        return status, self.out.read_text(), " pydantic\n" not in self.err.read_text()
 
 
 @pytest.fixture
@@ -60,31 +70,33 @@ def warm(workspace, isolated, tmp_path, monkeypatch):
     # A helper does not trust code that was written in the second before it began.
     eventually(lambda: time.time() > code.stat().st_ctime + 1)
     helpers = Warm(workspace, isolated)
-    yield helpers
+    with helpers.shell:
+        yield helpers
     for pid in helpers.processes():
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
 
 
-def test_a_warm_command_has_its_own_variables_files_signals_and_code(warm, workspace, tmp_path, monkeypatch):
-    monkeypatch.setenv("WORD", "a-secret")
+def test_a_warm_command_has_its_own_variables_files_signals_and_code(warm, workspace, tmp_path):
+    warm.type("export WORD=a-secret")
     assert warm.run("sync", "c") == (0, "", False)
     helper = eventually(warm.listening)
     assert b"a-secret" not in Path(f"/proc/{helper}/environ").read_bytes()
 
-    monkeypatch.setenv("WORD", "fresh")
+    warm.type("export WORD=fresh")
     workspace.write("second", "app/a.txt")
     script = 'cat a.txt; echo " $WORD"; exit 3'
     assert warm.run("exec", "c", "--sync", "--env", "WORD", script) == (3, "second fresh\n", True)
 
     # A terminal signals the whole group, and `kill` the client alone.
     for send, number in ((os.killpg, signal.SIGINT), (os.kill, signal.SIGINT), (os.kill, signal.SIGKILL)):
-        follower = warm.start("exec", "c", "echo begun; sleep 600", process_group=0)
-        assert follower.stdout.readline() == "begun\n"
-        send(follower.pid, number)
-        said = follower.communicate()[1]
-        assert ("Detached" in said, "Interrupted" in said) == (number == signal.SIGINT, False)
+        follower = warm.start("exec", "c", "echo begun; sleep 600")
+        eventually(lambda: warm.out.read_text() == "begun\n")
+        send(follower, number)
+        warm.type(f"wait {follower}")
         eventually(lambda: warm.processes() == {helper})
+        said = warm.err.read_text()
+        assert ("Detached" in said, "Interrupted" in said) == (number == signal.SIGINT, False)
 
     (tmp_path / "code/sitecustomize.py").write_text("# upgraded")
     assert warm.run("sync", "c") == (0, "", False)
@@ -109,11 +121,22 @@ def test_a_helper_serves_its_own_terminal_alone_and_ends_with_it(warm):
     eventually(lambda: helper not in warm.processes())
 
 
-def test_a_helper_ends_when_it_is_idle_and_can_be_turned_off(warm, monkeypatch):
-    monkeypatch.setenv("SKYPLAN_KEEP_WARM", "0")
+def test_a_helper_ends_when_it_is_idle_and_can_be_turned_off(warm):
+    warm.type("export SKYPLAN_KEEP_WARM=0")
     warm.run("sync", "--help")
     assert not warm.processes()
-    monkeypatch.setenv("SKYPLAN_KEEP_WARM", "1")
+    warm.type("export SKYPLAN_KEEP_WARM=1")
     warm.run("sync", "--help")
     eventually(warm.processes)
     eventually(lambda: not warm.processes())
+
+
+def test_no_helper_starts_in_a_session_that_has_ended(warm):
+    # The subshell outlives the shell, as under nohup. It looks for helpers at once, since one would end by itself.
+    command = shlex.join([*SKYPLAN, "sync", "--help"])
+    count = "pgrep -c -s 0 -f 'warm[.]helper'"
+    warm.type(f"(while kill -0 $$; do sleep 0.1; done; {command}; {count} >count) >/dev/null 2>&1 &")
+    warm.shell.stdin.close()
+    warm.shell.wait()
+    found = warm.workspace.folder / "count"
+    assert eventually(lambda: found.exists() and found.read_text()) == "0\n"

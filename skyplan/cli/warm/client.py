@@ -7,7 +7,7 @@ import socket
 import sys
 from contextlib import suppress
 
-from .meeting import INTERRUPT, READY, address, idle_seconds, start_variables, trusted_peer
+from .meeting import INTERRUPT, READY, address, idle_seconds, session_goes_on, start_variables, trusted_peer
 
 _PATIENCE_SECONDS = 2
 # Such a path means another file in another process.
@@ -17,8 +17,8 @@ _OWN_FILES = ("/dev/fd/", "/proc/self/")
 def suits_helper() -> bool:
     if sys.platform != "linux" or not idle_seconds() or None in (sys.stdin, sys.stdout, sys.stderr):
         return False
-    # A session ends with its leader. An id of 0 is that of a process outside this container.
-    if os.getsid(0) in (0, os.getpid()) or not os.getpgrp():
+    # A helper would end at once if this command led the session. A group of 0 is outside this container.
+    if not session_goes_on() or os.getsid(0) == os.getpid() or not os.getpgrp():
         return False
     return not any(start in text for text in (*sys.argv, *os.environ.values()) for start in _OWN_FILES)
 

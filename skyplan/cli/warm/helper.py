@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 
 from .code import LoadedCode
-from .meeting import READY, address, idle_seconds, trusted_peer
+from .meeting import READY, address, idle_seconds, session_goes_on, trusted_peer
 
 _TICK_SECONDS = 1
 _SIGNAL_SECONDS = 0.1
@@ -99,7 +99,7 @@ class Helper:
             code = LoadedCode()
             listener.listen()
             used_at = time.monotonic()
-            while time.monotonic() < used_at + idle_seconds() and os.path.exists(f"/proc/{os.getsid(0)}"):
+            while time.monotonic() < used_at + idle_seconds() and session_goes_on():
                 with suppress(ChildProcessError):
                     os.waitpid(-1, os.WNOHANG)
                 if not select.select([listener], [], [], _TICK_SECONDS)[0]:

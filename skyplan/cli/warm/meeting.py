@@ -24,6 +24,11 @@ def idle_seconds() -> int:
     return int(text) if text.isdecimal() and len(text) < 9 else 0
 
 
+def session_goes_on() -> bool:
+    """A session ends with its leader. One whose leader is outside this container cannot be watched."""
+    return os.path.exists(f"/proc/{os.getsid(0)}")
+
+
 def start_variables() -> dict[str, str]:
     variables = sorted(os.environ.items())
     return {name: value for name, value in variables if name in _AT_START or name.startswith(_AT_START_PREFIXES)}
