@@ -3,6 +3,8 @@
 TCP cannot tell, because the kernel of a frozen sshd, or a jump host in between, still acknowledges every packet.
 """
 
+import socket
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -19,6 +21,7 @@ class PingedSocket:
 
     def __init__(self, sock: Any) -> None:
         self._sock = sock
+        self._is_tcp = isinstance(sock, socket.socket) and sock.family != socket.AF_UNIX
         self.patience = connection_patience()
         self._gave_up = False
         self._asked_at: float | None = None
@@ -65,10 +68,14 @@ class PingedSocket:
 
     def send(self, data: bytes) -> int:
         try:
-            return int(self._sock.send(data))
+            sent: int = self._sock.send(data)
         except TimeoutError:
             self._require_answer()
             raise
+        if sys.platform == "linux" and self._is_tcp:
+            # Until it has run a command, sshd sends little before it has an ACK, which Linux would put off for 40 ms.
+            self._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        return sent
 
     def close(self) -> None:
         self._closing.set()

@@ -3,7 +3,9 @@
 import itertools
 import os
 import shutil
+import socket
 import subprocess
+import sys
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
@@ -14,6 +16,7 @@ from hypothesis import strategies as st
 from skyplan.concurrency.threads import parallel_map_or_raise
 from skyplan.provider import CredentialsError, InvalidError, ProcessTransport, ProviderError, UnreachableError
 from skyplan.transport.ssh import SshTransport, command_line
+from skyplan.transport.ssh_pings import PingedSocket
 from skyplan.transport.ssh_settings import SshTarget
 from skyplan.transport.standing_shell import Reply
 from skyplan_schemas.caller import Caller
@@ -237,3 +240,12 @@ def test_a_long_script_takes_none_of_its_input(shell, tmp_path, monkeypatch):
     word = "é\\n\n\udcff 7" * 20_000
     result = ProcessTransport().script('printf %s "$1"; cat', [word], [b"in", b"put"])
     assert result.check("run") == f"{word}input"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has this option")
+def test_the_answer_to_what_is_sent_is_acknowledged_at_once():
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as client:
+        # Linux turns it off like this when it sees questions and answers take turns.
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)
+        PingedSocket(client).send(b"?")
+        assert client.getsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK)
