@@ -1,17 +1,19 @@
 """Requests through the real Caddy."""
 
 import base64
+import ctypes
 import fcntl
 import http.client
 import json
 import os
+import re
 import shutil
 import signal
 import socket
 import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -25,6 +27,7 @@ from tests.support.sshd import free_port
 from tests.support.workspace import eventually, processes_under, processes_where
 
 SERVER = Path(__file__).with_name("echo_server.py")
+PIDFD_GETFD = 438
 
 
 @pytest.fixture
@@ -91,6 +94,18 @@ def upgrade(url, token):
 def ssh_to(host, user, key):
     ssh = ["ssh", "-F", "/dev/null", "-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null", "-oBatchMode=yes"]
     return [*ssh, "-oIdentitiesOnly=yes", "-i", key, "-p", str(host.port), f"{user}@{host.address}"]
+
+
+def sends_at_once(port):
+    """Whether the sshd at this port has turned Nagle's algorithm off on all its connections."""
+    listing = subprocess.check_output(["ss", "-Htnp", "state", "established", f"sport = {port}"], text=True)
+    settings = set()
+    for pid, number in re.findall(r"pid=(\d+),fd=(\d+)", listing):
+        with suppress(OSError, ValueError), open(os.pidfd_open(int(pid))) as process:
+            copy = ctypes.CDLL(None).syscall(PIDFD_GETFD, process.fileno(), int(number), 0)
+            with socket.socket(fileno=copy) as connection:
+                settings.add(connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY))
+    return settings == {1}
 
 
 def node_folder(home):
@@ -218,6 +233,19 @@ def test_replicas_on_hosts_are_reached_through_tunnels_that_can_do_nothing_else(
 
     project.run("destroy", "-y")
     assert sshd.files() == [] and not processes_under(isolated)
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can look at sshd's sockets")
+def test_a_tunnel_does_not_hold_back_small_writes(project, sshd, isolated):
+    url = apply(project, {"web": service("lab")}, providers={"lab": sshd.pool(1)})["web"]
+    token = token_of(project, "web")
+    eventually(lambda: sends_at_once(sshd.port))
+
+    (lock,) = node_folder(isolated).glob("tunnels/*/lock")
+    os.kill(killed := int(lock.read_text()), signal.SIGKILL)
+    eventually(lambda: not Path("/proc", str(killed)).exists())
+    assert ask(url, token).status == 200
+    eventually(lambda: sends_at_once(sshd.port))
 
 
 def make_certificate(folder, name):

@@ -1,7 +1,7 @@
 """Caddy's configuration.
 
-Caddy fills in `{...}` in most strings, and takes `*` for a wildcard. So a token enters only as an escaped pattern,
-host and header names are checked here again, and no other text of the user's enters at all.
+Caddy fills in `{...}` in most strings, and takes `*` for a wildcard. So the user's secret enters only as an escaped
+pattern, host and header names are checked here again, and no other text of the user's enters at all.
 """
 
 from __future__ import annotations
@@ -51,6 +51,14 @@ def token_pattern(token: str) -> str:
         for shift, skipped in ((0, 0), (1, 2), (2, 3))
     ]
     return f"^(?:(?i:bearer) +{_literal(token.encode())}|(?i:basic) +(?:.{{4}})*(?:{'|'.join(endings)}))$"
+
+
+def _token_matchers(service: Service) -> list[Json]:
+    matchers: list[Json] = [{"header_regexp": {"Authorization": {"pattern": token_pattern(service["token"])}}}]
+    if service["definition"]["auth"] == "token":
+        # The usual spelling is spared the pattern. This token is of our own making, and is hexadecimal.
+        matchers.insert(0, {"header": {"Authorization": [f"Bearer {_plain(service['token'])}"]}})
+    return matchers
 
 
 def host_name(settings: Settings, service: Service) -> str:
@@ -187,7 +195,7 @@ def _service_server(service_id: str, service: Service, table: Table) -> Json:
     settings = table["settings"]
     routes: list[Json] = [{"handle": [_balancer(service_id, service, table["health_port"])]}]
     if service["definition"]["auth"] != "none":
-        routes[0]["match"] = [{"header_regexp": {"Authorization": {"pattern": token_pattern(service["token"])}}}]
+        routes[0]["match"] = _token_matchers(service)
         challenge = 'Basic realm="Use the token as the password, with any user name"'
         routes.append({"handle": [_answer(401, "This service needs its token.\n", WWW_Authenticate=challenge)]})
     server = _server([_door(service_id)], routes)

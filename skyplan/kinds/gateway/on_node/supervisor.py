@@ -48,6 +48,10 @@ def supervise() -> None:
     with suppress(ValueError, OSError):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    if sys.platform == "linux":
+        # Caddy and the tunnels then do not interrupt each other for each request, and take several in one turn.
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     supervisor, program = Supervisor(), os.stat(sys.argv[0]).st_mtime_ns
     with lock:
         while os.stat(sys.argv[0]).st_mtime_ns == program:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import socket
 import time
+from contextlib import suppress
 
 from . import processes
 from .table import GatewayError, Login, Route, read_text, write_whole
@@ -79,6 +80,8 @@ class Tunnel:
         self._not_before = 0.0
         self._refused_until = 0.0
         self._last_words = _NOT_UP
+        self._control = f"./{self._folder}/control"
+        self._had_session = False
 
     def _start(self) -> None:
         login, folder = self._login, self._folder
@@ -86,10 +89,21 @@ class Tunnel:
         write_whole(f"{folder}/known_hosts", f"replica {login['host_key']}\n")
         argv = ["ssh", "-N", "-F", "/dev/null", *(f"-o{option}" for option in _OPTIONS.split())]
         argv += ["-i", f"{folder}/key", f"-oUserKnownHostsFile={folder}/known_hosts", "-l", login["user"]]
-        argv += ["-D", f"./{socket_of(self._id)}", "-p", str(port), "--", host]
+        argv += ["-M", "-S", self._control, "-D", f"./{socket_of(self._id)}", "-p", str(port), "--", host]
+        with suppress(FileNotFoundError):
+            os.unlink(self._control)
+        self._had_session = False
         processes.start(argv, f"{folder}/lock", f"{folder}/output")
         self._not_before = time.monotonic() + min(0.25 * 2**self._failures, 5)
         self._failures = self._failures % 100 + 1
+
+    def _open_session(self) -> None:
+        """sshd turns Nagle's algorithm off at the first session. Until then, part of a response can wait 40 ms."""
+        import subprocess
+
+        argv = ["ssh", "-F", "/dev/null", "-oProxyCommand=false", "-S", self._control, "replica", "false"]
+        subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        self._had_session = True
 
     def _take_output(self) -> str:
         if said := read_text(f"{self._folder}/output"):
@@ -102,6 +116,8 @@ class Tunnel:
         now = time.monotonic()
         if is_up := _knock(self._id, self._route):
             self._failures = 0
+            if not self._had_session and os.path.exists(self._control):
+                self._open_session()
         elif now >= self._not_before and not processes.is_running(f"{self._folder}/lock"):
             self._start()
         if "open failed" in self._take_output():
