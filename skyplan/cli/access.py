@@ -30,7 +30,8 @@ def ssh(
     common: Common,
     name: ClusterName,
     words: Annotated[
-        list[str] | None, typer.Argument(help="A command. The default is a shell.", metavar="[-- CMD...]")
+        list[str] | None,
+        typer.Argument(help="A command. One word is a line of shell. The default is a shell.", metavar="[-- CMD...]"),
     ] = None,
     node: Annotated[int, typer.Option(min=0, help="The node's rank.", metavar="RANK")] = 0,
     host: Annotated[bool, typer.Option("--host", help="Stay outside the node's container.")] = False,

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from skyplan_schemas.states import JobState
 from tests.support.jobs import (
     agent_pid,
     agent_pids,
@@ -139,7 +140,7 @@ def test_an_interrupted_submission_runs_once(workspace, tmp_path, reached_the_he
     with load(workspace.folder / "skyplan.yaml").home.locked("test") as store:
         (record,) = store.read().clusters.values()
         token = record.job.submission if reached_the_head else "abc123"
-        store.save(record.but(job=record.job.but(job_id=None, status="pending", submission=token)))
+        store.save(record.but(job=record.job.but(job_id=None, status=JobState.PENDING, submission=token)))
     assert workspace.actions() == {"c": "update"}
     workspace.apply()
     assert len(statuses(workspace, "c")) == (1 if reached_the_head else 2)

@@ -142,6 +142,7 @@ def test_a_banner_is_left_out_of_sessions(workspace, place, tmp_path):
     workspace.apply()
     ran = workspace.run("ssh", "c", "--", "bash", "-c", "echo out; echo err >&2")
     assert (ran.out, ran.err) == ("out\n", "err\n")
+    assert workspace.run("ssh", "c", "--", "echo in | tr n f; exit 3", status=3).out == "if\n"
     ran = plain_ssh(workspace, tmp_path)("c", "echo out; echo err >&2")
     assert (ran.stdout, ran.stderr) == ("out\n", "err\n")
     if shutil.which("rsync"):

@@ -116,6 +116,8 @@ script)
     ;;
 *)
     [ "$skyplan_mode" != words ] || cd sky_workdir 2>/dev/null || true
+    # One word is a line of shell.
+    [ "$#:$skyplan_mode" != 1:words ] || skyplan_mode=ssh
     skyplan_shell=${SHELL:-}
     [ -z "${SKYPLAN_CONTAINER:-}" ] && [ "$skyplan_mode" != peer ] && [ -x "$skyplan_shell" ] ||
         skyplan_shell=${skyplan_bash:-sh}
