@@ -36,6 +36,7 @@ responses.method_names_from_class = functools.cache(responses.method_names_from_
 IMAGE, OTHER_IMAGE = "ami-12c6146b", "ami-0b2b2b2b"
 MACHINE = {"infra": "aws", "instance_type": "t3.micro", "image_id": IMAGE}
 ADMIN_KEY = "AKIAADMINISTRATOR000"
+_NOT_TERMINATED = ["pending", "running", "shutting-down", "stopping", "stopped"]
 
 
 @dataclass
@@ -106,9 +107,12 @@ class Cloud:
                 )
         return self._clients[service, region]
 
-    def instances(self, region="us-east-1"):
-        found = [i for r in self.client("ec2", region).describe_instances()["Reservations"] for i in r["Instances"]]
-        return {i["InstanceId"]: i for i in found if i["State"]["Name"] != "terminated"}
+    def instances(self, region="us-east-1", only=()):
+        """moto takes seconds to list a hundred, so ask for `only` those that matter."""
+        chosen = [{"Name": "instance-state-name", "Values": _NOT_TERMINATED}]
+        chosen += [{"Name": "instance-id", "Values": list(only)}] if only else []
+        reservations = self.client("ec2", region).describe_instances(Filters=chosen)["Reservations"]
+        return {i["InstanceId"]: i for r in reservations for i in r["Instances"]}
 
     def let_an_hour_pass(self, region="us-east-1"):
         """EC2 lists a terminated machine for a while only. Those that were terminated at the last such call go.
@@ -240,7 +244,7 @@ class Cloud:
     def _terminate(self, call):
         """moto fails on a machine that is already terminated, and EC2 does not."""
         with self._terminating:
-            if alive := sorted(self.instances(call.region).keys() & set(call.instance_ids)):
+            if alive := sorted(self.instances(call.region, call.instance_ids).keys() & set(call.instance_ids)):
                 self.client("ec2", call.region).terminate_instances(InstanceIds=alive)
         return Response("<TerminateInstancesResponse><instancesSet/></TerminateInstancesResponse>")
 
@@ -248,7 +252,7 @@ class Cloud:
         if self.hidden & set(call.instance_ids):
             return refusal("InvalidInstanceID.NotFound")
         if call.action in ("StartInstances", "StopInstances", "ModifyInstanceAttribute"):
-            alive = self.instances(call.region)
+            alive = self.instances(call.region, call.instance_ids)
             for instance in map(alive.get, call.instance_ids):
                 if instance is None or ("InstanceType.Value" in call.params and instance["State"]["Name"] != "stopped"):
                     return refusal("IncorrectInstanceState")
